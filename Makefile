@@ -1,0 +1,30 @@
+# Every target creates the environment that it needs. uv is used where it is installed.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(if $(shell command -v uv),uv pip install --quiet --compile-bytecode --python $(BIN)/python,$(BIN)/python -m pip install --quiet)
+
+.PHONY: demo test lint
+
+demo: $(VENV)/.installed
+	$(BIN)/tfpipe demo
+
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest
+
+# mypy and import-linter cannot follow setup.py's package_dir, hence the temporary link.
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	ln -sfn ../builders tfpipe/builders; trap 'rm -f tfpipe/builders' EXIT; $(BIN)/mypy && $(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: setup.py | $(BIN)/python
+	$(INSTALL) -e .
+	touch $@
+
+$(VENV)/.installed-dev: setup.py | $(BIN)/python
+	$(INSTALL) -e '.[dev]'
+	touch $@ $(VENV)/.installed

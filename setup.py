@@ -1,0 +1,50 @@
+"""Packaging. `builders/` and `flags/` sit at the top of the repository but install inside `tfpipe`."""
+
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+setup(
+    name="tfpipe",
+    version="0.1.0",
+    description="Fast, exact tf.data input pipelines for event cameras and other sequences",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=[
+        *find_packages(include=["tfpipe", "tfpipe.*"], exclude=["tfpipe.builders*"]),
+        "tfpipe.builders",
+        *(f"tfpipe.builders.{name}" for name in find_packages("builders")),
+        "tfpipe.flagfiles",
+    ],
+    package_dir={"tfpipe": "tfpipe", "tfpipe.builders": "builders", "tfpipe.flagfiles": "flags"},
+    package_data={"": ["*.bib", "*.cfg", "*.cu", "*.md", "*.txt", "py.typed"]},
+    entry_points={"console_scripts": ["tfpipe = tfpipe.cli:main"]},
+    install_requires=[
+        "absl-py>=2.1,<3",
+        "filelock>=3.13,<5",
+        # TFDS 4.9.10 imports this without declaring it.
+        "importlib_resources>=6,<8",
+        "keras>=3.10,<4",
+        "lmdb>=3,<4",
+        "numba>=0.61,<0.69",
+        "numpy>=2,<3",
+        "tensorflow>=2.20,<2.23",
+        # The builders extend classes that TFDS does not export, so each new release needs a look.
+        "tensorflow-datasets>=4.9.10,<4.10",
+        "tqdm>=4.66,<5",
+    ],
+    extras_require={
+        "gpu": ["cupy-cuda12x>=13,<15"],
+        "dev": [
+            "build>=1.2,<2",
+            "hypothesis>=6.100,<7",
+            "import-linter>=2,<3",
+            "mypy>=2.5,<2.6",
+            "nvidia-cuda-nvrtc-cu12>=12.4,<13; sys_platform == 'linux'",
+            "pytest>=8,<10",
+            "ruff>=0.17,<0.18",
+            "setuptools>=69",
+        ],
+    },
+)
