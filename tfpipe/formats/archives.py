@@ -1,0 +1,142 @@
+"""One view of the files in a folder, a zip or a `.tar.gz`.
+
+Nothing is unpacked under a member's own name, so an archive cannot write anywhere.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import gzip
+import os
+import shutil
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO
+
+from tqdm.auto import tqdm
+
+from tfpipe.errors import DataError
+from tfpipe.formats.limits import Malformed, check_size
+from tfpipe.formats.npz import ZIP_ERRORS
+
+MAX_DEPTH = 8
+_CURE = "Fetch or copy it again."
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Member:
+    """A file inside `root`. `name` is its relative path with forward slashes, `size` its length in bytes."""
+
+    root: Path
+    name: str
+    size: int
+    opener: Callable[[], IO[bytes] | None]
+
+    @property
+    def path(self) -> str:
+        return f"{self.root}/{self.name}"
+
+    def read(self, limit: int) -> bytes:
+        """Returns the content, unless it has more than `limit` bytes."""
+        try:
+            check_size(self.size, limit, "the file")
+            stream = self.opener()
+            if stream is None:
+                raise Malformed("it is not a file")
+            with stream:
+                # In blocks, so that a size which lies allocates nothing.
+                return b"".join(iter(functools.partial(stream.read, 1 << 24), b""))
+        except Malformed as error:
+            raise DataError(f"{self.path}: {error}.") from None
+        except (*ZIP_ERRORS, tarfile.TarError, KeyError) as error:
+            raise DataError(f"{self.path}: it cannot be read ({error}). {_CURE}") from None
+
+
+@contextlib.contextmanager
+def open_members(root: Path, scratch_dir: Path | None = None, name: str = "") -> Iterator[list[Member]]:
+    """Lists a folder's or an archive's files, without hidden ones. They can be read inside the block.
+
+    A `.tar.gz` has no random access, so it is inflated into one nameless file in `scratch_dir`.
+    `name` stands in for the archive's own in telling a zip: downloads are saved without their suffix.
+    """
+    with contextlib.ExitStack() as stack:
+        if root.is_dir():
+            members = list(_walk(root, "", ()))
+        elif (name or root.name).lower().endswith(".zip"):
+            members = _list_zip(root, stack)
+        else:
+            members = _list_tar(root, scratch_dir, stack)
+        members = [member for member in members if not any(map(_is_hidden, member.name.split("/")))]
+        if not members:
+            raise DataError(f"{root}: it holds no files. {_CURE}")
+        yield members
+
+
+def _is_hidden(name: str) -> bool:
+    return (name.startswith(".") and name not in (".", "..")) or name == "__MACOSX"
+
+
+def _walk(root: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[Member]:
+    # Links are followed, because subsets are often made of them.
+    folder = (root / prefix).resolve()
+    if folder in above:
+        return
+    if len(above) > MAX_DEPTH:
+        raise DataError(f"{root / prefix}: folders are nested more than {MAX_DEPTH} deep.")
+    for entry in list(os.scandir(root / prefix)):
+        if _is_hidden(entry.name):
+            continue
+        if entry.is_dir():
+            yield from _walk(root, f"{prefix}{entry.name}/", (*above, folder))
+        elif entry.is_file():
+            yield Member(root, prefix + entry.name, entry.stat().st_size, functools.partial(open, entry.path, "rb"))
+        elif entry.is_symlink():
+            raise DataError(f"{entry.path}: this link leads to no file. Mend or remove it.")
+
+
+def _list_zip(root: Path, stack: contextlib.ExitStack) -> list[Member]:
+    try:
+        archive = stack.enter_context(zipfile.ZipFile(root))
+    except ZIP_ERRORS as error:
+        raise _damaged(root, error) from None
+    return [
+        Member(root, info.filename.replace("\\", "/"), info.file_size, functools.partial(archive.open, info))
+        for info in archive.infolist()
+        if not info.filename.endswith(("/", "\\"))
+    ]
+
+
+def _list_tar(root: Path, scratch_dir: Path | None, stack: contextlib.ExitStack) -> list[Member]:
+    try:
+        if root.suffix.lower() == ".tar":
+            plain: IO[bytes] = stack.enter_context(root.open("rb"))
+        else:
+            plain = stack.enter_context(tempfile.TemporaryFile(dir=scratch_dir))  # noqa: SIM115
+            with read_with_progress(root, "Unpacking") as packed, gzip.open(packed) as inflated:
+                shutil.copyfileobj(inflated, plain, 1 << 20)
+            plain.seek(0)
+        archive = stack.enter_context(tarfile.open(fileobj=plain, mode="r:"))  # noqa: SIM115
+        return [
+            Member(root, info.name, info.size, functools.partial(archive.extractfile, info))
+            for info in archive.getmembers()
+            if not info.isdir()
+        ]
+    except (gzip.BadGzipFile, zlib.error, EOFError, tarfile.TarError) as error:
+        raise _damaged(root, error) from None
+
+
+@contextlib.contextmanager
+def read_with_progress(path: Path, verb: str) -> Iterator[IO[bytes]]:
+    """Opens a file for `read` calls, which move a progress bar once they have taken a second."""
+    options = {"total": path.stat().st_size, "desc": f"{verb} {path.name}", "delay": 1, "leave": False}
+    with path.open("rb") as stream, tqdm.wrapattr(stream, "read", **options) as watched:
+        yield watched
+
+
+def _damaged(root: Path, error: Exception) -> DataError:
+    size = root.stat().st_size
+    return DataError(f"{root}: the archive ({size:,} bytes) is truncated, damaged or no archive ({error}). {_CURE}")

@@ -1,0 +1,47 @@
+"""NumPy `.npz` files, read without pickle and without trusting the shapes that they declare."""
+
+import io
+import math
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from tfpipe.formats.limits import MAX_RECORDING_BYTES, Malformed, check_size
+
+# Besides its own error, zipfile lets these out for bad names, offsets, methods and passwords.
+ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, OverflowError, RuntimeError, ValueError)
+
+
+def decode(data: memoryview, names: Sequence[str]) -> dict[str, np.ndarray]:
+    """Returns the named arrays, whatever the letter case of their names in the file."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+            folded = {name.lower(): member for name, member in members.items()} | members
+            if not all(name in folded for name in names):
+                raise Malformed(f"it must hold the arrays {list(names)}, but it holds {list(members)[:10]}")
+            check_size(sum(folded[name].file_size for name in names), MAX_RECORDING_BYTES, "unpacked, it")
+            return {name: _array(archive, folded[name]) for name in names}
+    except Malformed:
+        raise
+    except (*ZIP_ERRORS, SyntaxError, TypeError, tokenize.TokenError) as error:
+        raise Malformed(f"the .npz file is truncated or damaged ({error})") from None
+
+
+def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
+    with archive.open(member) as stream:
+        old = np.lib.format.read_magic(stream) == (1, 0)
+        read_header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+        shape, fortran_order, dtype = read_header(stream)
+        if dtype.hasobject:
+            raise Malformed(f"{member.filename} holds pickled objects, which are never loaded. Save numbers")
+        # np.load would allocate the declared shape first. This buffer grows only with bytes that exist.
+        content = bytearray()
+        while block := stream.read(1 << 22):
+            content += block
+    if math.prod(shape) * dtype.itemsize != len(content):
+        raise Malformed(f"{member.filename} declares the shape {shape} but has {len(content):,} bytes of {dtype}")
+    return np.frombuffer(content, dtype).reshape(shape, order="F" if fortran_order else "C")
