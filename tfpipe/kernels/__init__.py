@@ -1,0 +1,1 @@
+"""Arrays to arrays. Needs only NumPy and Numba, and CuPy for the CUDA kernels."""

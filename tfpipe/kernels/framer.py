@@ -1,0 +1,151 @@
+"""Frames batches of events on a chosen back end."""
+
+import dataclasses
+import functools
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tfpipe import _options
+from tfpipe.kernels import buffers, cuda, frames_cpu, frames_cuda
+from tfpipe.kernels.framing import ByCount, ByDuration, EventBatch, Layout, Rule, encode_rule
+
+BACKENDS = ("auto", "numba", "cupy")
+DATA_FORMATS = ("channels_last", "channels_first")
+MAX_SIDE = 8192
+_DTYPES = (*cuda.C_TYPES, "float16")
+
+
+@dataclasses.dataclass(frozen=True)
+class FrameFormat:
+    """What one frame looks like. `dtype` may be given as a NumPy or TensorFlow type, or by name."""
+
+    height: int
+    width: int
+    dtype: Any = "float32"
+    data_format: str = "channels_last"
+
+    def __post_init__(self) -> None:
+        try:
+            name = np.dtype(getattr(self.dtype, "as_numpy_dtype", self.dtype) or "").name
+        except TypeError:
+            name = self.dtype
+        _options.choice("dtype", name, _DTYPES)
+        _options.choice("data_format", self.data_format, DATA_FORMATS)
+        _options.settle(
+            self,
+            height=_options.integer("height", self.height, 1, MAX_SIDE),
+            width=_options.integer("width", self.width, 1, MAX_SIDE),
+            dtype=np.dtype(name),
+        )
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        if self.data_format == "channels_last":
+            return self.height, self.width, 2
+        return 2, self.height, self.width
+
+    @property
+    def layout(self) -> Layout:
+        if self.data_format == "channels_last":
+            return Layout(self.height, self.width, 2 * self.width, 2, 1)
+        return Layout(self.height, self.width, self.width, 1, self.height * self.width)
+
+    @property
+    def limit(self) -> int:
+        """The count at which the type saturates."""
+        largest = np.finfo(self.dtype).max if self.dtype.kind == "f" else np.iinfo(self.dtype).max
+        return min(int(largest), 2**62)
+
+
+class OutsideSensorError(ValueError):
+    """An event of recording `row` in the batch is off the sensor."""
+
+    def __init__(self, row: int, message: str) -> None:
+        super().__init__(message)
+        self.row = row
+
+
+def check_sensor(x: np.ndarray, y: np.ndarray, height: int, width: int, row: int = 0) -> None:
+    if len(x) and (min(x.min(), y.min()) < 0 or int(x.max()) >= width or int(y.max()) >= height):
+        i = np.flatnonzero((x < 0) | (y < 0) | (x >= width) | (y >= height))[0]
+        raise OutsideSensorError(
+            row, f"event {i} at x={x[i]}, y={y[i]} is outside the sensor of height {height} and width {width}"
+        )
+
+
+class Framer:
+    """Turns an `EventBatch` into `[B, T, *format.shape]` counts. Safe to call from several threads.
+
+    Args:
+        spare: how many output buffers to keep for reuse.
+    """
+
+    def __init__(self, rule: Rule, format: FrameFormat, backend: str = "auto", spare: int = 0) -> None:
+        _options.choice("backend", backend, BACKENDS)
+        self.rule, self.format = rule, format
+        self.backend = _faster_backend(format) if backend == "auto" else backend
+        self._count: Callable[..., bool] = frames_cpu.count_events
+        allocate: Callable[[int], np.ndarray] = buffers.allocate
+        if self.backend == "cupy":
+            cupy = cuda.require_cupy()
+            self._count = functools.partial(frames_cuda.count_events, cupy, cupy.cuda.runtime.getDevice())
+            allocate = functools.partial(cuda.allocate_pinned, cupy)
+        self._pool = buffers.BufferPool(spare, allocate)
+        self._settings = encode_rule(rule), format.layout, format.limit
+        # Numba has no float16 on the CPU. float32 holds every count up to float16's limit exactly.
+        self._counted_as = np.dtype(np.float32) if format.dtype == np.float16 else format.dtype
+
+    def __call__(self, batch: EventBatch, frames: int | None = None) -> np.ndarray:
+        """With `ByDuration`, recordings are padded with zeros or cut to `frames`; by default, the longest."""
+        rows = len(batch.counts)
+        if not isinstance(self.rule, ByDuration):
+            frames = self.rule.frames
+        elif frames is None:
+            times = (batch.column(0, row) for row in range(rows))
+            frames = int(self.rule.lengths(np.array([int(t[-1]) - int(t[0]) if len(t) else 0 for t in times])).max())
+        out = self._pool.empty((rows, frames, *self.format.shape), self._counted_as)
+        if not self._count(batch, *self._settings, out.reshape(rows, frames, -1)):
+            for row in range(rows):
+                check_sensor(batch.column(1, row), batch.column(2, row), self.format.height, self.format.width, row)
+            raise RuntimeError(f"The {self.backend} kernel refused events that are inside the sensor.")
+        return out.astype(self.format.dtype, copy=False)
+
+
+@functools.cache
+def _faster_backend(format: FrameFormat) -> str:
+    """Times both back ends on a made-up batch, copies included, once for each format and process."""
+    try:
+        cuda.require_cupy()
+        # About an event a cell, as in the public datasets, and at most 8 million cells.
+        cells = 2 * format.height * format.width
+        frames = max(1, min(16, (1 << 23) // cells))
+        rows = max(1, min(16, (1 << 23) // (cells * frames)))
+        batch = _made_up_batch(format, rows, min(cells * frames * 2 // 3, 360_000) + 1)
+        cpu, cpu_seconds = _timed(Framer(ByCount(frames), format, "numba", spare=1), batch)
+        gpu, gpu_seconds = _timed(Framer(ByCount(frames), format, "cupy", spare=1), batch)
+    except Exception:
+        # CuPy's driver, compiler and memory errors share no other base, and each means that it is no use.
+        return "numba"
+    return "cupy" if gpu_seconds < cpu_seconds and np.array_equal(cpu, gpu) else "numba"
+
+
+def _made_up_batch(format: FrameFormat, rows: int, events: int) -> EventBatch:
+    rng = np.random.default_rng(0)
+    place = np.uint8 if max(format.height, format.width) <= 256 else np.int32
+    x, y = (rng.integers(side, size=rows * events).astype(place) for side in (format.width, format.height))
+    whole = EventBatch.single(np.arange(rows * events, dtype=np.int32), x, y, rng.integers(2, size=len(x)))
+    starts = np.repeat(np.arange(rows, dtype=np.int64) * events, 4).reshape(rows, 4)
+    return whole._replace(starts=starts, counts=np.full(rows, events, np.int64))
+
+
+def _timed(framer: Framer, batch: EventBatch) -> tuple[np.ndarray, float]:
+    result = framer(batch).copy()
+    seconds = []
+    for _ in range(3):
+        start = time.perf_counter()
+        framer(batch)
+        seconds.append(time.perf_counter() - start)
+    return result, min(seconds)

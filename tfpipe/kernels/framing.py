@@ -1,0 +1,144 @@
+"""The framing rules, and the arithmetic that finds each frame's events for both back ends."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from tfpipe import _options
+from tfpipe._jit import jit
+
+MAX_FRAMES = 1 << 24
+_COUNT, _TIME, _DURATION = range(3)
+
+
+@dataclasses.dataclass(frozen=True)
+class _FixedNumber:
+    frames: int
+
+    def __post_init__(self) -> None:
+        _options.settle(self, frames=_options.integer("frames", self.frames, 1, MAX_FRAMES))
+
+
+class ByCount(_FixedNumber):
+    """`frames` frames of N // frames events each; the last also takes the remainder.
+
+    Ten events in `ByCount(3)` fall 3, 3, 4. With fewer events than frames, all are in the last.
+    """
+
+
+class ByTime(_FixedNumber):
+    """`frames` frames of (last time - first time) // frames microseconds; the last runs to the end.
+
+    Times 0, 1, 100 in `ByTime(4)` fall 2, 0, 0, 1. If that step is 0, all events are in the last frame.
+    """
+
+
+@dataclasses.dataclass(frozen=True)
+class ByDuration:
+    """Frames of `microseconds` each, from the first event on: ceil(span / microseconds), at least one.
+
+    Times 0 and 35 in `ByDuration(10)` fall 1, 0, 0, 1. Events exactly at the end join the last frame.
+    """
+
+    microseconds: int
+
+    def __post_init__(self) -> None:
+        _options.settle(self, microseconds=_options.integer("microseconds", self.microseconds, 1))
+
+    def lengths(self, spans: np.ndarray) -> np.ndarray:
+        """Returns the number of frames for each span: last time minus first time, in microseconds."""
+        return np.maximum(-(-spans // self.microseconds), 1)
+
+
+Rule = ByCount | ByTime | ByDuration
+
+
+class EventBatch(NamedTuple):
+    """Several recordings inside four read-only columns, which may be views of a whole store.
+
+    Recording i is `t[starts[i, 0]:][:counts[i]]`, `x[starts[i, 1]:][:counts[i]]` and so on, sorted by time.
+    `x` and `y` share an integer type, `p` is uint8, `starts` is int64 `[B, 4]` and `counts` int64 `[B]`.
+    """
+
+    t: np.ndarray
+    x: np.ndarray
+    y: np.ndarray
+    p: np.ndarray
+    starts: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def single(cls, t: np.ndarray, x: np.ndarray, y: np.ndarray, p: np.ndarray) -> "EventBatch":
+        """Wraps one recording, in few enough combinations of types that the kernels seldom compile."""
+        time = np.int32 if t.dtype == np.int32 else np.int64
+        place = np.uint8 if x.dtype == y.dtype == np.uint8 else np.int32
+        columns = [
+            np.ascontiguousarray(column, dtype).view()
+            for column, dtype in ((t, time), (x, place), (y, place), (p, np.uint8))
+        ]
+        for column in columns:
+            column.flags.writeable = False
+        t, x, y, p = columns
+        return cls(t, x, y, p, np.zeros((1, 4), np.int64), np.array([len(t)], np.int64))
+
+    def column(self, number: int, row: int) -> np.ndarray:
+        """Returns one recording's t, x, y or p, for `number` 0 to 3."""
+        start = self.starts[row, number]
+        return (self.t, self.x, self.y, self.p)[number][start : start + self.counts[row]]
+
+
+class Layout(NamedTuple):
+    """A frame's size, and how many cells apart neighbouring rows, columns and polarities are."""
+
+    height: int
+    width: int
+    y_step: int
+    x_step: int
+    p_step: int
+
+
+def encode_rule(rule: Rule) -> tuple[int, int]:
+    """Returns a rule as the two integers that `frame_edges` takes."""
+    if isinstance(rule, ByDuration):
+        return _DURATION, rule.microseconds
+    return _COUNT if isinstance(rule, ByCount) else _TIME, rule.frames
+
+
+@jit
+def frame_edges(
+    times: np.ndarray, starts: np.ndarray, counts: np.ndarray, rule: tuple[int, int], frames: int
+) -> np.ndarray:
+    """Returns int64 `[B, frames + 1]`: frame j of a recording holds its events from edge j to edge j + 1.
+
+    Frames past a recording's own number are empty. Bisection touches few times, so the widest column
+    is hardly read.
+    """
+    kind, parameter = rule
+    edges = np.empty((len(counts), frames + 1), np.int64)
+    for row in range(len(counts)):
+        t = times[starts[row, 0] : starts[row, 0] + counts[row]]
+        edges[row] = len(t)
+        if len(t) == 0:
+            continue
+        if kind == _COUNT:
+            for j in range(frames):
+                edges[row, j] = j * (len(t) // frames)
+            continue
+        first = int(t[0])
+        span = int(t[-1]) - first
+        if kind == _TIME:
+            step, own_frames = span // frames, frames
+        else:
+            step, own_frames = parameter, max(-(-span // parameter), 1)
+        low = 0
+        for j in range(min(own_frames, frames + 1)):
+            high = len(t)
+            while low < high:
+                middle = (low + high) >> 1
+                if t[middle] < first + j * step:
+                    low = middle + 1
+                else:
+                    high = middle
+            edges[row, j] = low
+    return edges

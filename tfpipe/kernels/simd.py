@@ -1,0 +1,72 @@
+"""Three machine operations that Numba lacks, in LLVM's portable form. None of them checks bounds."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+LINE_BYTES = 64
+_INT32 = ir.IntType(32)
+
+
+def _element(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+    return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Asks for `array[index]` to be brought into the cache. An index past the end is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = builder.bitcast(_element(context, builder, array, *arguments), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading, second_level, data = _INT32(0), _INT32(2), _INT32(1)
+        builder.call(function, [address, for_reading, second_level, data])
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
+def drain_line(_: Any, out: Any, counts: Any, index: Any) -> Any:
+    """Moves uint8 `counts` from `index` on into the cache line at `out[index]`, and zeroes them.
+
+    The store bypasses the cache, so the line's old content is never fetched from memory. `out[index]`
+    must start a line. int8 saturates; every other type holds any uint8.
+    """
+    lanes = LINE_BYTES * 8 // out.dtype.bitwidth
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        narrow = ir.VectorType(ir.IntType(8), lanes)
+        wide = ir.VectorType(context.get_data_type(out.dtype), lanes)
+        source = _element(context, builder, counts, arguments[1], arguments[2])
+        source = builder.bitcast(source, narrow.as_pointer())
+        values = builder.load(source, align=1)
+        builder.store(ir.Constant(narrow, None), source, align=1)
+        if isinstance(out.dtype, types.Float):
+            values = builder.uitofp(values, wide)
+        elif out.dtype == types.int8:
+            largest = ir.Constant(narrow, [127] * lanes)
+            values = builder.select(builder.icmp_unsigned(">", values, largest), largest, values)
+        elif out.dtype != types.uint8:
+            values = builder.zext(values, wide)
+        target = builder.bitcast(_element(context, builder, out, arguments[0], arguments[2]), wide.as_pointer())
+        store = builder.store(values, target, align=LINE_BYTES)
+        store.set_metadata("nontemporal", builder.module.add_metadata([_INT32(1)]))
+        return context.get_dummy_value()
+
+    return types.void(out, counts, types.intp), generate
+
+
+@intrinsic
+def fence(_: Any) -> Any:
+    """Makes the stores of `drain_line` visible to other threads."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.fence("seq_cst")
+        return context.get_dummy_value()
+
+    return types.void(), generate
