@@ -1,0 +1,23 @@
+"""TFDS builders. Importing this package registers them, so that `tfds.load` finds them by name."""
+
+from tfpipe import _options
+from tfpipe.builders.cifar10_dvs import cifar10_dvs_dataset_builder
+from tfpipe.builders.dvs128_gesture import dvs128_gesture_dataset_builder
+from tfpipe.builders.event_builder import EventBuilder
+from tfpipe.builders.n_caltech101 import n_caltech101_dataset_builder
+from tfpipe.builders.n_mnist import n_mnist_dataset_builder
+
+EVENT_BUILDERS: dict[str, type[EventBuilder]] = {
+    module.Builder.name: module.Builder
+    for module in (
+        cifar10_dvs_dataset_builder,
+        dvs128_gesture_dataset_builder,
+        n_caltech101_dataset_builder,
+        n_mnist_dataset_builder,
+    )
+}
+
+
+def event_builder(name: str) -> type[EventBuilder]:
+    _options.choice("dataset", name, EVENT_BUILDERS)
+    return EVENT_BUILDERS[name]

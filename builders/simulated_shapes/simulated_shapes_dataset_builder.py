@@ -1,0 +1,19 @@
+"""The demo's data. It has its own name, folder and classes, so it can never stand in for the real gestures."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from tfpipe.builders.dvs128_gesture import dvs128_gesture_dataset_builder
+from tfpipe.builders.sources import Archive
+
+
+# Not registered: it has no files until a simulation writes some.
+class Builder(dvs128_gesture_dataset_builder.Builder, skip_registration=True):
+    CLASS_NAMES = tuple(
+        f"{shape}_{direction}" for shape in ("disc", "bar", "ring") for direction in ("clockwise", "anticlockwise")
+    )
+    HOMEPAGE = ""
+    LICENSE = ""
+    ARCHIVES = (Archive("SimulatedShapes.tar.gz", md5=None),)
+    MANUAL_DOWNLOAD_INSTRUCTIONS = "`tfpipe demo` writes these files."
+    OFFICIAL_TRIALS: ClassVar[Mapping[str, int]] = {}
