@@ -1,0 +1,124 @@
+"""The second door: framing as a transformation of any `tf.data.Dataset`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfpipe import _options
+from tfpipe.core import bridge
+from tfpipe.core.schedule import default_workers
+from tfpipe.events.frames import Framing, frame_one, make_framer
+from tfpipe.events.user_framing import UserFraming
+from tfpipe.formats.limits import Malformed
+from tfpipe.formats.recording import COLUMNS
+from tfpipe.kernels import hashing
+from tfpipe.kernels.framer import Framer, OutsideSensorError
+from tfpipe.kernels.framing import ByDuration
+
+# A `batch` after `integrate` releases its examples all at once, and they are wanted again for the next.
+_SPARE_BUFFERS = 64
+
+
+def integrate(
+    framing: Framing,
+    height: int,
+    width: int,
+    *,
+    dtype: Any = "float32",
+    data_format: str | None = None,
+    backend: str = "auto",
+    shape: Sequence[int | None] | None = None,
+    seed: int = 0,
+) -> Callable[[tf.data.Dataset], tf.data.Dataset]:
+    """Returns a transformation for `dataset.apply` that frames each recording, keeping order and length.
+
+    Events are a dict of `[N]` tensors `t` (microseconds), `x`, `y` and `p`. An element may be a dict with
+    `events`, which is replaced by `frames`; a tuple such as `(events, label)`, whose first part is replaced;
+    or the events alone. Frames are `[T, height, width, 2]`, with T unknown under `ByDuration`.
+
+    Args:
+        framing, height, width, dtype, data_format, backend: as in `to_frames`.
+        shape: the shape that a framing function returns, with `None` for axes that vary. By default the
+            first recording is framed to learn it, and the first axis is taken to vary.
+        seed: seeds a framing function's `rng`, together with the pass and the place in the dataset.
+    """
+    framer = make_framer(framing, height, width, dtype, data_format, backend, _SPARE_BUFFERS)
+    _options.integer("seed", seed, 0, 2**64 - 1)
+    if isinstance(framer, Framer):
+        if shape is not None:
+            raise ValueError(f"shape={shape!r} is for framing functions, and {framing!r} knows its own: leave it out.")
+        shape = [None if isinstance(framer.rule, ByDuration) else framer.rule.frames, *framer.format.shape]
+
+    def frame(t: np.ndarray, x: np.ndarray, y: np.ndarray, p: np.ndarray, start: Any, name: Any, draw: Any) -> Any:
+        example = f"example {name.decode(errors='replace') if isinstance(name, bytes) else name}".strip()
+        try:
+            return [frame_one(framer, {"t": t, "x": x, "y": y, "p": p}, int(start), int(draw) % 2**64, example)]
+        except (Malformed, OutsideSensorError) as error:
+            raise ValueError(f"Framing {example} failed: {error}.") from None
+
+    def apply(dataset: tf.data.Dataset) -> tf.data.Dataset:
+        _check_spec(dataset.element_spec)
+        spec = tf.TensorSpec(_probe(dataset, frame) if shape is None else shape, framer.format.dtype)
+
+        def replace_events(element: Any, draw: Any = 0) -> Any:
+            (frames,) = bridge.call(frame, [*_arguments(element), draw], [spec])
+            if isinstance(element, tuple):
+                return frames, *element[1:]
+            if "events" not in element:
+                return frames
+            return {name: value for name, value in element.items() if name != "events"} | {"frames": frames}
+
+        function = replace_events
+        if isinstance(framer, UserFraming) and framer.takes_rng:
+            dataset = tf.data.Dataset.zip(dataset, _draws(seed))
+        elif isinstance(dataset.element_spec, tuple):
+            function = lambda *element: replace_events(element)  # type: ignore[assignment]  # noqa: E731
+        return dataset.map(bridge.unconverted(function), num_parallel_calls=default_workers(), deterministic=True)
+
+    return apply
+
+
+def _columns(element: Any) -> Any:
+    if isinstance(element, tuple) and element:
+        return element[0]
+    return element.get("events", element) if isinstance(element, Mapping) else None
+
+
+def _arguments(element: Any) -> list[Any]:
+    """Returns t, x, y, p, the time that t counts from, and the example's id."""
+    fields = element if isinstance(element, Mapping) else {}
+    columns = _columns(element)
+    return [*(columns[name] for name in COLUMNS), fields.get("start_us", 0), fields.get("id", b"")]
+
+
+def _check_spec(spec: Any) -> None:
+    columns = _columns(spec)
+    if not isinstance(columns, Mapping) or not all(name in columns for name in COLUMNS):
+        raise TypeError(
+            "integrate needs events as a dict of t, x, y and p: alone, under the key 'events', or first in a "
+            f"tuple. The dataset's elements are {spec}."
+        )
+    for name in COLUMNS:
+        if columns[name].shape.rank not in (1, None):
+            raise ValueError(
+                f"integrate frames one recording at a time, but {name} has the shape {columns[name].shape}: "
+                "apply it before batch."
+            )
+    if isinstance(spec, Mapping) and "events" in spec and "frames" in spec:
+        raise ValueError("The dataset already has a field 'frames', which integrate would replace: rename it.")
+
+
+def _probe(dataset: tf.data.Dataset, frame: Callable[..., Any]) -> list[int | None]:
+    for element in dataset.take(1).as_numpy_iterator() if tf.executing_eagerly() else ():
+        return [None, *frame(*_arguments(element), 0)[0].shape[1:]]
+    raise ValueError("There is no recording to learn the framing function's shape from: give integrate shape=.")
+
+
+def _draws(seed: int) -> tf.data.Dataset:
+    """Returns endless seeds, which differ for each pass and place. NumPy hashes them before use."""
+    key = hashing.from_seed(seed)
+    endless = tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY)
+    # The shift leaves room for counting.
+    return bridge.per_pass(lambda number: hashing.fold(key, number) >> 2, tf.data.Dataset.counter).apply(endless)
