@@ -1,0 +1,1 @@
+"""One ready recipe a dataset, for `--flagfile`."""

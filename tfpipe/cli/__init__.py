@@ -1,0 +1,128 @@
+"""The `tfpipe` command. Each command's module has `define(flag_values)` and `run(flag_values)`.
+
+They import TensorFlow only inside `run`, so that help and mistakes in flags show at once. A module's
+`SKIPPED_IN_FLAGFILES` names flags that cannot affect it, so that one flagfile can serve every command.
+"""
+
+import importlib
+import os
+import re
+import sys
+import textwrap
+import warnings
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from absl import flags
+
+import tfpipe.flags
+
+_COMMANDS = ("prepare", "train", "bench", "demo")
+_HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command and returns the exit status: 1 for a failure, 2 for a mistake in the command line."""
+    name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if name in _HELP or name == "help":
+        print(_overview())
+        return 0
+    if name not in _COMMANDS:
+        return _fail(f"{name!r} is not a command: use one of {', '.join(_COMMANDS)}.", 2)
+    command, flag_values = _module(name), flags.FlagValues()
+    command.define(flag_values)
+    if _HELP & set(arguments):
+        print(_usage(name, command, flag_values))
+        return 0
+    try:
+        _parse(flag_values, arguments, getattr(command, "SKIPPED_IN_FLAGFILES", ()))
+    except (flags.Error, OSError, UnicodeError) as error:
+        return _fail(f"{str(error).rstrip('. ')}. See `tfpipe {name} --help`.", 2)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            command.run(flag_values)
+    except KeyboardInterrupt:
+        return _fail("interrupted.", 130)
+    except Exception as error:
+        if os.environ.get("TFPIPE_TRACEBACK"):
+            raise
+        return _fail(_cause(error), 1)
+    return 0
+
+
+def _module(name: str) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{name}")
+
+
+def _parse(flag_values: flags.FlagValues, arguments: list[str], skipped: Collection[str]) -> None:
+    expanded, rest = [], iter(arguments)
+    for argument in rest:
+        option, equals, value = argument.partition("=")
+        if option in ("--flagfile", "-flagfile"):
+            lines = flag_values.read_flags_from_files(_flagfile_lines(value if equals else next(rest, "")))
+            expanded += [line for line in lines if re.sub(r"^--(no)?|=.*", "", line) not in skipped]
+        else:
+            expanded.append(argument)
+    _, *stray = flag_values(["tfpipe", *expanded])
+    if stray:
+        raise flags.Error(f"{stray[0]!r} is not a flag: write --name=value")
+
+
+def _flagfile_lines(name: str) -> list[str]:
+    """Reads a file or a ready recipe. absl itself would trip over a byte-order mark or `--name value`."""
+    recipes = tfpipe.flags.flagfiles()
+    path = Path(name).expanduser()
+    if not path.is_file():
+        if name.removeprefix("flags/").removesuffix(".cfg") not in recipes:
+            raise flags.Error(f"--flagfile={name} is neither a file nor a ready recipe ({', '.join(recipes)})")
+        path = recipes[path.stem]
+    try:
+        lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
+    except UnicodeDecodeError as error:
+        raise flags.Error(f"{path} is not UTF-8 text ({error.reason}): save it as UTF-8") from None
+    return [
+        re.sub(r"^(--\w+)(\s*=\s*|\s+)", r"\1=", line) for line in lines if line and not line.startswith(("#", "//"))
+    ]
+
+
+def _overview() -> str:
+    lines = [f"  {name:<12}{(_module(name).__doc__ or '').splitlines()[0]}" for name in _COMMANDS]
+    return "\n".join(
+        ["usage: tfpipe COMMAND [--name=value ...]", "", *lines, "", "tfpipe COMMAND --help lists its flags."]
+    )
+
+
+def _usage(name: str, command: ModuleType, flag_values: flags.FlagValues) -> str:
+    rows = []
+    for flag in (flag_values[key] for key in flag_values):
+        choices = getattr(flag.parser, "enum_values", None)
+        text = f"{flag.help} One of {', '.join(choices)}." if choices else flag.help
+        if flag.boolean:
+            rows.append((f"--[no]{flag.name}", f"{text} Default: {'on' if flag.default else 'off'}."))
+        else:
+            rows.append((f"--{flag.name}={'' if flag.default is None else flag.default}", text))
+    rows.append(("--flagfile=", f"A file with one flag a line, or a recipe: {', '.join(tfpipe.flags.flagfiles())}."))
+    width = max(len(left) for left, _ in rows) + 4
+    table = [
+        textwrap.fill(text, 110, initial_indent=f"  {left}".ljust(width), subsequent_indent=" " * width)
+        for left, text in rows
+    ]
+    return "\n".join([f"usage: tfpipe {name} [--name=value ...]", "", (command.__doc__ or "").strip(), "", *table])
+
+
+def _cause(error: Exception) -> str:
+    # TensorFlow wraps what a callback raised in pages of graph locations.
+    raised = re.findall(r"^\w*Error: (.+)$", str(error), re.MULTILINE) if hasattr(error, "error_code") else None
+    return raised[-1] if raised else str(error) or type(error).__name__
+
+
+def _fail(message: str, status: int) -> int:
+    print("tfpipe: error:", *message.split(), file=sys.stderr)
+    return status
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print("tfpipe: warning:", *str(message).split(), file=sys.stderr)

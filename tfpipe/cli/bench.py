@@ -1,0 +1,39 @@
+"""Measure how fast the training batches come, with no model."""
+
+import time
+
+from absl import flags
+
+import tfpipe.flags
+from tfpipe.cli.quiet import import_tensorflow
+
+SKIPPED_IN_FLAGFILES = {*tfpipe.flags.EVALUATION_FLAGS, "epochs", "learning_rate"}
+_WARM_UP_BATCHES = 8
+
+
+def define(flag_values: flags.FlagValues) -> None:
+    tfpipe.flags.define(flag_values, only=tfpipe.flags.SOURCE_FLAGS | tfpipe.flags.BATCH_FLAGS)
+    flags.DEFINE_float("seconds", 5, "How long to measure.", 0, flag_values=flag_values)
+
+
+def run(flag_values: flags.FlagValues) -> None:
+    tfpipe.flags.source(flag_values)
+    import_tensorflow()
+    # An endless stream, so that a small dataset is not timed by the starting of its passes.
+    tfpipe.flags.define(flag_values, only=["epochs"])
+    flag_values.epochs = float("inf")
+    start = time.perf_counter()
+    dataset = tfpipe.flags.dataset(flag_values, "train")
+    batches = iter(dataset)
+    first = next(batches)[0]
+    print(f"first batch: {first.dtype.name} {first.shape.as_list()} after {time.perf_counter() - start:.1f} s")
+    print(f"steps in an epoch: {tfpipe.steps_per_epoch(dataset):,}")
+    for _ in range(_WARM_UP_BATCHES):
+        next(batches)
+    start, samples, size = time.perf_counter(), 0, 0
+    while not samples or time.perf_counter() - start < flag_values.seconds:
+        frames = next(batches)[0]
+        samples += frames.shape[0]
+        size += frames.shape.num_elements() * frames.dtype.size
+    seconds = time.perf_counter() - start
+    print(f"{samples / seconds:,.0f} samples/s, {size / seconds / 1e9:.2f} GB/s of frames")

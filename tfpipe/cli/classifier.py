@@ -1,0 +1,52 @@
+"""The small Keras model behind `tfpipe train` and `tfpipe demo`: a baseline that trains on two cores."""
+
+import sys
+
+import keras
+import tensorflow as tf
+
+from tfpipe.core.bridge import steps_per_epoch
+
+_WORKING_SIDE = 32
+
+
+def build(frame_shape: tf.TensorShape, classes: int, data_format: str) -> keras.Model:
+    """Returns a convolutional network that sees a recording's frames as the channels of one image."""
+    layers = keras.layers
+    frames = keras.Input(frame_shape)
+    image = layers.Permute((2, 3, 1, 4) if data_format == "channels_last" else (3, 4, 1, 2))(frames)
+    height, width = image.shape[1:3]
+    image = layers.Reshape((height, width, -1))(image)
+    shrink = max(min(height, width) // _WORKING_SIDE, 1)
+    # The logarithm keeps hot pixels and busy recordings from dominating.
+    image = keras.ops.log1p(layers.AveragePooling2D(shrink)(image) * shrink)
+    for filters in (32, 64, 64):
+        image = layers.MaxPooling2D()(layers.Conv2D(filters, 3, padding="same", activation="relu")(image))
+    hidden = layers.Dense(128, activation="relu")(layers.Dropout(0.3)(layers.Flatten()(image)))
+    return keras.Model(frames, layers.Dense(classes)(hidden))
+
+
+def fit_and_report(
+    train: tf.data.Dataset,
+    valid: tf.data.Dataset | None,
+    test: tf.data.Dataset,
+    *,
+    classes: int,
+    data_format: str,
+    epochs: int,
+    learning_rate: float,
+    seed: int,
+) -> None:
+    """Trains on `train`, a stream of `epochs` passes, and prints the accuracy on `test` as the last line."""
+    keras.utils.set_random_seed(seed % 2**32)
+    steps = steps_per_epoch(train)
+    model = build(train.element_spec[0].shape[1:], classes, data_format)
+    model.compile(
+        keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(learning_rate, steps * epochs)),
+        keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+        # Weighted, so that the repeated rows of remainder="pad" do not count.
+        weighted_metrics=["accuracy"],
+    )
+    verbose = 1 if sys.stdout.isatty() else 2
+    model.fit(train, epochs=epochs, steps_per_epoch=steps, validation_data=valid, shuffle=False, verbose=verbose)
+    print(f"test accuracy: {model.evaluate(test, verbose=verbose, return_dict=True)['accuracy']:.2f}")
