@@ -1,10 +1,11 @@
 # Every target creates the environment that it needs. uv is used where it is installed.
 PYTHON ?= python3
 VENV ?= .venv
+PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 INSTALL := $(if $(shell command -v uv),uv pip install --quiet --compile-bytecode --python $(BIN)/python,$(BIN)/python -m pip install --quiet)
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: $(VENV)/.installed
 	$(BIN)/tfpipe demo
@@ -17,6 +18,15 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	ln -sfn ../builders tfpipe/builders; trap 'rm -f tfpipe/builders' EXIT; $(BIN)/mypy && $(BIN)/lint-imports
+
+bench: $(VENV)/.installed $(PEERS)/.installed
+	$(BIN)/python benchmarks/events_loading.py --peers=$(PEERS)/bin/python
+	$(BIN)/python benchmarks/events_scaling.py
+
+$(PEERS)/.installed: benchmarks/peers.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet -r $<
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -27,6 +27,8 @@ from tfpipe.formats.recording import Events
 from tfpipe.kernels.framer import OutsideSensorError, check_sensor
 
 _COLUMN_TYPES = {"t": np.int32, "x": np.uint8, "y": np.uint8, "p": np.uint8}
+# Every byte passes through this buffer. TFDS's 8 MiB for each of 16 open files do not stay in the cache.
+_READ_BUFFER_BYTES = 256 << 10
 
 # Prepared data that this process has warned about, so that loading train and test warns once.
 _warned: set[str] = set()
@@ -221,10 +223,14 @@ class EventBuilder(FileReaderBuilder):
                 "index": indices[clip.id],
             }
 
-    def _as_dataset(self, split: Any, decoders: Any = None, **kwargs: Any) -> tf.data.Dataset:
+    def _as_dataset(
+        self, split: Any, decoders: Any = None, read_config: tfds.ReadConfig | None = None, **kwargs: Any
+    ) -> tf.data.Dataset:
+        config = read_config or tfds.ReadConfig()
+        config = config.replace(override_buffer_size=config.override_buffer_size or _READ_BUFFER_BYTES)
         # TFDS's decoder gives the same tensors, but logs a deprecation of its own for every column.
         columns = {name: _decode_column() for name in _COLUMN_TYPES}
-        return super()._as_dataset(split, decoders=decoders or {"events": columns}, **kwargs)
+        return super()._as_dataset(split, decoders=decoders or {"events": columns}, read_config=config, **kwargs)
 
     def _log_download_bytes(self) -> None:
         """Silences TFDS's announcement: the library prints progress bars and nothing else."""

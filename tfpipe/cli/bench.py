@@ -21,7 +21,7 @@ def run(flag_values: flags.FlagValues) -> None:
     import_tensorflow()
     # An endless stream, so that a small dataset is not timed by the starting of its passes.
     tfpipe.flags.define(flag_values, only=["epochs"])
-    flag_values.epochs = float("inf")
+    flag_values["epochs"].value = float("inf")
     start = time.perf_counter()
     dataset = tfpipe.flags.dataset(flag_values, "train")
     batches = iter(dataset)

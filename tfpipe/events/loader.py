@@ -72,7 +72,7 @@ def load(
     places = prepared.select(builder, split, events)
     plan = Plan(schedule, len(places))
     if isinstance(framer, Framer):
-        build, shape = _from_kernel(framer, events), (framer.rule.frames, *framer.format.shape)
+        build, shape = _from_kernel(framer, events), (framer.frames, *framer.format.shape)
     else:
         frames_of = _from_function(framer, events)
         if cache_key is not None:

@@ -19,18 +19,18 @@ _THRESHOLD = 0.25
 _NOISE_PER_SECOND = 8000
 
 
-def record(class_name: str, microseconds: int, rng: np.random.Generator) -> Events:
-    """Returns the events of a class such as `"ring_clockwise"`, with times in [0, microseconds)."""
+def record(class_name: str, microseconds: int, rng: np.random.Generator, limit: int) -> Events:
+    """Returns the events of a class such as `"ring_clockwise"`, with times in [0, microseconds), up to `limit`."""
     shape, direction = class_name.split("_")
     ticks = np.arange(microseconds // _TICK_US + 1)
     # Rows count downwards, so a growing angle is clockwise.
     turns_per_second = rng.uniform(0.8, 1.2) * (1 if direction == "clockwise" else -1)
     angles = rng.uniform(0, 2 * np.pi) + 2 * np.pi * turns_per_second * ticks * _TICK_US / 1e6
     path = SIDE / 2 + rng.uniform(-6, 6, 2) + rng.uniform(22, 32) * np.stack([np.cos(angles), np.sin(angles)], 1)
-    seen = _watch(_SHAPES.index(shape), path, rng.uniform(14, 20), rng.uniform(0.9, 1.4))
+    seen = _watch(_SHAPES.index(shape), path, rng.uniform(14, 20), rng.uniform(0.9, 1.4), limit)
     count = rng.poisson(_NOISE_PER_SECOND * microseconds / 1e6)
     noise = rng.integers([microseconds, SIDE, SIDE, 2], size=(count, 4))
-    return sort_by_time(widen(*np.concatenate([seen, noise]).T))
+    return sort_by_time(widen(*np.concatenate([seen, noise]).T)).take(slice(limit))
 
 
 def write_trials(
@@ -39,7 +39,7 @@ def write_trials(
     trials: int,
     seed: int,
     clip_us: int = 600_000,
-    clip_events: int | None = None,
+    clip_events: int = 1_000_000,
 ) -> None:
     """Writes DVS128 Gesture's layout: each trial has one clip of each class, and every fifth is for testing.
 
@@ -53,7 +53,7 @@ def write_trials(
         clips, rows = [], ["class,startTime_usec,endTime_usec\n"]
         for place, label in enumerate(rng.permutation(len(classes))):
             start = _PAUSE_US + place * (clip_us + _PAUSE_US)
-            clips.append(record(classes[label], clip_us, rng).take(slice(clip_events)))
+            clips.append(record(classes[label], clip_us, rng, clip_events))
             clips[-1].t[:] += start
             rows.append(f"{label + 1},{start},{start + clip_us}\n")
         name = f"simulated{trial:04d}"
@@ -66,7 +66,7 @@ def write_trials(
 
 
 @jit
-def _watch(shape: int, path: np.ndarray, radius: float, contrast: float) -> np.ndarray:
+def _watch(shape: int, path: np.ndarray, radius: float, contrast: float, limit: int) -> np.ndarray:
     """Returns int64 `[N, 4]` rows of t, x, y, p for a bright shape whose centre follows `path`, a point a tick."""
     fired_at = np.zeros((SIDE, SIDE))
     previous = np.zeros((SIDE, SIDE))
@@ -86,6 +86,8 @@ def _watch(shape: int, path: np.ndarray, radius: float, contrast: float) -> np.n
                     t = (tick - 1) * _TICK_US + min(max(int(part * _TICK_US), 0), _TICK_US - 1)
                     events.append((t, x, y, int(brighter)))
                 previous[y, x] = level
+        if len(events) >= limit:
+            break
     rows = np.empty((len(events), 4), np.int64)
     for i, event in enumerate(events):
         rows[i] = event

@@ -15,7 +15,6 @@ from tfpipe.formats.limits import Malformed
 from tfpipe.formats.recording import COLUMNS
 from tfpipe.kernels import hashing
 from tfpipe.kernels.framer import Framer, OutsideSensorError
-from tfpipe.kernels.framing import ByDuration
 
 # A `batch` after `integrate` releases its examples all at once, and they are wanted again for the next.
 _SPARE_BUFFERS = 64
@@ -49,7 +48,7 @@ def integrate(
     if isinstance(framer, Framer):
         if shape is not None:
             raise ValueError(f"shape={shape!r} is for framing functions, and {framing!r} knows its own: leave it out.")
-        shape = [None if isinstance(framer.rule, ByDuration) else framer.rule.frames, *framer.format.shape]
+        shape = [framer.frames, *framer.format.shape]
 
     def frame(t: np.ndarray, x: np.ndarray, y: np.ndarray, p: np.ndarray, start: Any, name: Any, draw: Any) -> Any:
         example = f"example {name.decode(errors='replace') if isinstance(name, bytes) else name}".strip()
@@ -74,7 +73,7 @@ def integrate(
         if isinstance(framer, UserFraming) and framer.takes_rng:
             dataset = tf.data.Dataset.zip(dataset, _draws(seed))
         elif isinstance(dataset.element_spec, tuple):
-            function = lambda *element: replace_events(element)  # type: ignore[assignment]  # noqa: E731
+            function = lambda *element: replace_events(element)  # noqa: E731
         return dataset.map(bridge.unconverted(function), num_parallel_calls=default_workers(), deterministic=True)
 
     return apply

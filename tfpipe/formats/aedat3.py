@@ -36,7 +36,9 @@ def decode(data: memoryview) -> tuple[Events, int]:
     slots, cameras, fault, position = _survey(body)
     if fault:
         raise Malformed(f"the packet at byte {end.end() + position:,} {_FAULTS[fault]}")
-    t, x, y, p = (np.empty(slots, dtype) for dtype in (np.int64, np.int32, np.int32, np.int8))
+    # Page faults cost more than decoding. One block is large enough for NumPy to ask for huge pages.
+    t, x, y, p = np.split(np.empty(17 * slots, np.int8), [8 * slots, 12 * slots, 16 * slots])
+    t, x, y = t.view(np.int64), x.view(np.int32), y.view(np.int32)
     return Events(t, x, y, p).take(slice(_unpack(body, t, x, y, p))), cameras
 
 

@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import functools
 import gzip
+import io
 import os
 import shutil
 import tarfile
@@ -93,7 +94,7 @@ def _walk(root: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[Member]:
         if entry.is_dir():
             yield from _walk(root, f"{prefix}{entry.name}/", (*above, folder))
         elif entry.is_file():
-            yield Member(root, prefix + entry.name, entry.stat().st_size, functools.partial(open, entry.path, "rb"))
+            yield Member(root, prefix + entry.name, entry.stat().st_size, functools.partial(io.FileIO, entry.path))
         elif entry.is_symlink():
             raise DataError(f"{entry.path}: this link leads to no file. Mend or remove it.")
 

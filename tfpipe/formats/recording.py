@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tfpipe._jit import jit
 from tfpipe.formats.limits import Malformed
 
 COLUMNS = ("t", "x", "y", "p")
@@ -72,9 +73,23 @@ def check_columns(source: Any) -> Events:
             "t, x, y and p must be one-dimensional and equally long, but their shapes are "
             f"{t.shape}, {x.shape}, {y.shape} and {p.shape}"
         )
+    if t.dtype == np.int32 and x.dtype == y.dtype == p.dtype == np.uint8 and _is_sound(t, p):
+        # The builders' own columns, which `integrate` sees for every example: checked without the GIL.
+        return Events(t, x, y, p)
     t = _whole("t", t, _MAX_TIME, " Times are microseconds: convert seconds or milliseconds and round.")
     x, y = _whole("x", x, 2**31 - 1), _whole("y", y, 2**31 - 1)
     return sort_by_time(Events(t, x, y, _polarity(_whole("p", p, 2**31 - 1))))
+
+
+@jit
+def _is_sound(t: np.ndarray, p: np.ndarray) -> bool:
+    wrong = False
+    for i in range(1, len(t)):
+        wrong |= t[np.uint64(i)] < t[np.uint64(i - 1)]
+    bits = np.uint8(0)
+    for i in range(len(p)):
+        bits = np.uint8(bits | p[i])
+    return not wrong and bool(bits <= 1)
 
 
 def _whole(name: str, column: np.ndarray, largest: int, hint: str = "") -> np.ndarray:

@@ -98,6 +98,11 @@ class Framer:
         # Numba has no float16 on the CPU. float32 holds every count up to float16's limit exactly.
         self._counted_as = np.dtype(np.float32) if format.dtype == np.float16 else format.dtype
 
+    @property
+    def frames(self) -> int | None:
+        """The number of frames, or None where it depends on the recording."""
+        return None if isinstance(self.rule, ByDuration) else self.rule.frames
+
     def __call__(self, batch: EventBatch, frames: int | None = None) -> np.ndarray:
         """With `ByDuration`, recordings are padded with zeros or cut to `frames`; by default, the longest."""
         rows = len(batch.counts)

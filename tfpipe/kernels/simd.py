@@ -1,4 +1,4 @@
-"""Three machine operations that Numba lacks, in LLVM's portable form. None of them checks bounds."""
+"""Machine operations that Numba lacks, in LLVM's portable form. None of them checks bounds."""
 
 from typing import Any
 
@@ -59,6 +59,28 @@ def drain_line(_: Any, out: Any, counts: Any, index: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(out, counts, types.intp), generate
+
+
+@intrinsic
+def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
+    """Returns `left * right + addend` in their own integer type. Numba's operators widen to 64 bits."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.add(builder.mul(arguments[0], arguments[1]), arguments[2])
+
+    return addend(addend, addend, addend), generate
+
+
+@intrinsic
+def rarely(_: Any, condition: Any) -> Any:
+    """Returns `condition`, and moves the code that depends on it out of the usual path."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bit = ir.IntType(1)
+        expect = cgutils.get_or_insert_function(builder.module, ir.FunctionType(bit, [bit, bit]), "llvm.expect.i1")
+        return builder.call(expect, [arguments[0], bit(0)])
+
+    return types.boolean(types.boolean), generate
 
 
 @intrinsic

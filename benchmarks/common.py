@@ -1,0 +1,70 @@
+"""What the benchmarks share. Only the standard library, because peers import it in their own environment."""
+
+import hashlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+
+
+def rate(batches, rows, seconds, warm_up=8):
+    """Returns rows a second from an endless iterator. `rows` gives the number in a batch."""
+    for _ in range(warm_up):
+        next(batches)
+    start, total = time.perf_counter(), 0
+    while time.perf_counter() - start < seconds:
+        total += rows(next(batches))
+    return total / (time.perf_counter() - start)
+
+
+def best_seconds(function, repeats):
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def digest(arrays):
+    """Returns one hash of some arrays' types, shapes and values, whatever their order."""
+    each = sorted(f"{a.dtype}{a.shape}{hashlib.sha256(a.tobytes()).hexdigest()}" for a in arrays)
+    return hashlib.sha256("".join(each).encode()).hexdigest()
+
+
+def run(script, python=sys.executable, env=None, **options):
+    """Calls a function of another script, which ends in `serve`, in a process of its own."""
+    command = [str(python), str(HERE / script), json.dumps(options, default=str)]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}))
+    if done.returncode:
+        raise SystemExit(f"{script} failed with {options}:\n{done.stderr[-4000:]}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def serve(*functions):
+    options = json.loads(sys.argv[1])
+    function = {function.__name__: function for function in functions}[options.pop("task")]
+    print(json.dumps(function(**options)))
+
+
+def spread(values):
+    return f"{statistics.median(values):,.0f} ({min(values):,.0f} to {max(values):,.0f})"
+
+
+def table(header, rows):
+    print("\n| " + " | ".join(header) + " |\n|" + "---|" * len(header))
+    for row in rows:
+        print("| " + " | ".join(map(str, row)) + " |")
+
+
+def targets(rows):
+    """Prints (name, measured ratio, least wanted) rows."""
+    table(
+        ["Ratio", "Measured", "Target", ""],
+        [(name, f"{value:,.2f}", wanted, "met" if value >= wanted else "missed") for name, value, wanted in rows],
+    )

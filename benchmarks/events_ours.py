@@ -1,0 +1,100 @@
+"""tfpipe's side of the event benchmarks. Each task runs in a fresh process."""
+
+import concurrent.futures
+import itertools
+import math
+import os
+import time
+from pathlib import Path
+
+import common
+import numpy as np
+
+import tfpipe
+from tfpipe import events
+from tfpipe.events import simulation
+
+EVENTS, FRAMES, SIDE, BATCH = 360_000, 16, 128, 16
+# Long enough for the smallest, faintest shape to make that many events.
+_CLIP_US = 20_000_000
+
+
+def _builder():
+    from tfpipe.builders.simulated_shapes.simulated_shapes_dataset_builder import Builder
+
+    return Builder
+
+
+def simulate(folder, trials):
+    simulation.write_trials(Path(folder), _builder().CLASS_NAMES, trials, 0, _CLIP_US, EVENTS)
+
+
+def _dataset(root, door, endless, **options):
+    folders = {"manual_dir": f"{root}/raw", "data_dir": f"{root}/data", "cache_dir": f"{root}/cache"}
+    options = {"data_format": "channels_first"} | options
+    if door == "load":
+        schedule = tfpipe.Schedule(BATCH, shuffle=True, epochs=math.inf if endless else None)
+        return events.load(_builder(), "train", events.ByCount(FRAMES), schedule, **folders, **options)
+    # What tfds.load returns; the simulated dataset is not registered by name.
+    raw = _builder()(data_dir=folders["data_dir"]).as_dataset("train", shuffle_files=True)
+    framed = (
+        (raw.repeat() if endless else raw)
+        .shuffle(64)
+        .apply(events.integrate(events.ByCount(FRAMES), SIDE, SIDE, **options))
+    )
+    return framed.batch(BATCH).prefetch(2)
+
+
+def output(root, door):
+    batches = _dataset(root, door, endless=False).as_numpy_iterator()
+    digest = common.digest(frames for batch in batches for frames in batch["frames"])
+    totals = {int(frames.sum()) for batch in _dataset(root, door, False) for frames in batch["frames"].numpy()}
+    if totals != {EVENTS}:
+        raise SystemExit(f"The recordings have {sorted(totals)} events, not {EVENTS}.")
+    return digest
+
+
+def speed(root, seconds, door, endless=True, **options):
+    dataset = _dataset(root, door, endless, **options)
+    batches = itertools.chain.from_iterable(itertools.repeat(dataset))
+    # One pass first, as the peers get, so that every page has been touched.
+    return common.rate(batches, lambda batch: batch["frames"].shape[0], seconds, warm_up=32)
+
+
+def limit(seconds):
+    """Samples a second when one thread a core does nothing but zero batches that are already allocated."""
+
+    def fill(_):
+        buffers = [np.ones(BATCH * FRAMES * 2 * SIDE * SIDE * 4, np.uint8) for _ in range(3)]
+        return common.rate((buffer.fill(0) for buffer in itertools.cycle(buffers)), lambda _: BATCH, seconds)
+
+    cores = len(os.sched_getaffinity(0))
+    with concurrent.futures.ThreadPoolExecutor(cores) as pool:
+        return sum(pool.map(fill, range(cores)))
+
+
+def decode(path):
+    read = events.read(path)
+    seconds = common.best_seconds(lambda: events.read(path), 20)
+    columns = np.stack([read.t, read.x, read.y, read.p]).astype(np.int64)
+    return {"rate": len(read) / seconds, "digest": common.digest([columns])}
+
+
+def first_batch(root):
+    """Times the way from what is in `root` to the first batch, then reads a pass. Imports are not timed."""
+    _builder(), events.load
+    start = time.perf_counter()
+    batches = iter(_dataset(root, "load", endless=False))
+    next(batches)
+    seconds = time.perf_counter() - start
+    for _ in batches:
+        pass
+    return seconds
+
+
+def imports():
+    _builder(), events.load
+
+
+if __name__ == "__main__":
+    common.serve(simulate, output, speed, limit, decode, first_batch, imports)

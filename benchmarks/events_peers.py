@@ -1,0 +1,105 @@
+"""SpikingJelly's and Tonic's side of the event benchmarks. Runs in the peers' environment."""
+
+import functools
+import os
+from pathlib import Path
+
+import common
+import numpy as np
+import torch
+
+FRAMES, SIDE, BATCH = 16, 128, 16
+
+
+def convert(root):
+    """Cuts the recordings with SpikingJelly's own code, and saves each again in Tonic's event type."""
+    import tonic
+    from spikingjelly.datasets.dvs128_gesture import DVS128Gesture
+
+    root = Path(root)
+    for folder in ("extract", "plain/events_np", "packed", "tonic"):
+        (root / folder).mkdir(parents=True)
+    (root / "extract/DvsGesture").symlink_to(root / "raw/SimulatedShapes")
+    DVS128Gesture.create_raw_from_extracted(root / "extract", root / "plain/events_np")
+    (root / "packed/events_np").symlink_to(root / "plain/events_np")
+    for folder in (root / "plain/events_np").glob("*/*"):
+        if not any(folder.iterdir()):
+            folder.rmdir()
+    for number, path in enumerate((root / "plain/events_np/train").glob("*/*.npz")):
+        with np.load(path) as columns:
+            recording = np.empty(len(columns["t"]), tonic.datasets.DVSGesture.dtype)
+            for name in "txyp":
+                recording[name] = columns[name]
+        np.save(root / "tonic" / f"{number}.npy", recording)
+
+
+class _Files(torch.utils.data.Dataset):
+    """Tonic's own gesture class also converts floats on every read. This spares it that."""
+
+    def __init__(self, folder, transform):
+        self.paths, self.transform = sorted(folder.iterdir()), transform
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        return self.transform(np.load(self.paths[index])), 0
+
+
+def _float32(frames):
+    return frames.astype(np.float32)
+
+
+def _spikingjelly_frames(integrate, events):
+    return _float32(integrate(events, "number", FRAMES, SIDE, SIDE))
+
+
+def _dataset(root, way):
+    root = Path(root)
+    if way.startswith("tonic"):
+        import tonic
+
+        to_frame = tonic.transforms.ToFrame((SIDE, SIDE, 2), n_event_bins=FRAMES)
+        if way == "tonic_live":
+            return _Files(root / "tonic", tonic.transforms.Compose([to_frame, _float32]))
+        files = _Files(root / "tonic", to_frame)
+        return tonic.DiskCachedDataset(files, str(root / "tonic_cache"), transform=_float32, compress=False)
+    from spikingjelly import datasets
+    from spikingjelly.datasets.dvs128_gesture import DVS128Gesture
+
+    if way == "sj_live":
+        transform = functools.partial(_spikingjelly_frames, datasets.utils.integrate_events_by_fixed_frames_number)
+        return DVS128Gesture(root / "plain", True, "event", transform=transform)
+    return DVS128Gesture(root / way.removeprefix("sj_"), True, "frame", FRAMES, "number")
+
+
+def output(root, way):
+    """Also builds the way's cache."""
+    dataset = _dataset(root, way)
+    return common.digest(dataset[i][0] for i in range(len(dataset)))
+
+
+def speed(root, way, seconds, workers):
+    """Returns samples a second for each number of workers."""
+    dataset = _dataset(root, way)
+    rates = []
+    for count in workers:
+        torch.set_num_threads(1 if count else len(os.sched_getaffinity(0)))
+        # One endless stream, so that the peer never pays for starting an epoch.
+        sampler = torch.utils.data.RandomSampler(dataset, num_samples=10**7)
+        loader = torch.utils.data.DataLoader(dataset, BATCH, sampler=sampler, num_workers=count)
+        rates.append(common.rate(iter(loader), lambda batch: len(batch[0]), seconds))
+    return rates
+
+
+def decode(path):
+    from spikingjelly.datasets.utils import load_aedat_v3
+
+    read = load_aedat_v3(path)
+    seconds = common.best_seconds(lambda: load_aedat_v3(path), 3)
+    columns = np.stack([read[name] for name in "txyp"]).astype(np.int64)
+    return {"rate": len(read["t"]) / seconds, "digest": common.digest([columns])}
+
+
+if __name__ == "__main__":
+    common.serve(convert, output, speed, decode)

@@ -1,0 +1,58 @@
+"""The CuPy framing kernel beside the Numba one, copies included. Needs no TensorFlow and no install:
+
+PYTHONPATH=. python benchmarks/frames_gpu.py
+"""
+
+import concurrent.futures
+import itertools
+
+import common
+import numpy as np
+
+from tfpipe.events import simulation
+from tfpipe.kernels import cuda
+from tfpipe.kernels.framer import FrameFormat, Framer
+from tfpipe.kernels.framing import ByCount, EventBatch
+
+EVENTS, RECORDINGS, BATCH, SECONDS = 360_000, 64, 16, 2
+
+
+def batches():
+    """Returns batches over more events than a processor's cache holds."""
+    rng = np.random.default_rng(0)
+    recordings = [simulation.record("disc_clockwise", 20_000_000, rng, EVENTS) for _ in range(RECORDINGS)]
+    types = {"t": np.int32, "x": np.uint8, "y": np.uint8, "p": np.uint8}
+    whole = EventBatch.single(*(np.concatenate([r[name] for r in recordings]).astype(t) for name, t in types.items()))
+    starts = np.repeat(np.arange(RECORDINGS) * EVENTS, 4).reshape(-1, BATCH, 4)
+    return [whole._replace(starts=rows, counts=np.full(BATCH, EVENTS)) for rows in starts]
+
+
+def rate(framer, inputs, threads):
+    def work(_):
+        return common.rate(map(framer, itertools.cycle(inputs)), len, SECONDS)
+
+    with concurrent.futures.ThreadPoolExecutor(threads) as pool:
+        return sum(pool.map(work, range(threads)))
+
+
+def main():
+    try:
+        cupy = cuda.require_cupy()
+    except cuda.NoGpuError as error:
+        raise SystemExit(error) from None
+    print(cupy.cuda.runtime.getDeviceProperties(0)["name"].decode())
+    inputs, rows = batches(), []
+    for dtype in ("float32", "uint8"):
+        format = FrameFormat(simulation.SIDE, simulation.SIDE, dtype)
+        cpu, gpu = (Framer(ByCount(16), format, backend, spare=32) for backend in ("numba", "cupy"))
+        if not all(np.array_equal(cpu(batch), gpu(batch)) for batch in inputs):
+            raise SystemExit("The kernels disagree.")
+        chosen = Framer(ByCount(16), format).backend
+        for threads in (1, 2, 4, 8):
+            on_cpu, on_gpu = rate(cpu, inputs, threads), rate(gpu, inputs, threads)
+            rows.append((dtype, threads, f"{on_cpu:,.0f}", f"{on_gpu:,.0f}", f"{on_gpu / on_cpu:.2f}", chosen))
+    common.table(["Type", "Threads", "Numba, samples/s", "CuPy, samples/s", "Ratio", '"auto" takes'], rows)
+
+
+if __name__ == "__main__":
+    main()
