@@ -1,24 +1,16 @@
 """The one bridge from NumPy kernels to `tf.data`."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfpipe.core.callbacks import call
 from tfpipe.core.plan import Plan, Step
 
 Fill = Callable[[Step], Mapping[str, np.ndarray]]
-
-
-def call(function: Callable[..., Sequence[np.ndarray]], inputs: Sequence[Any], specs: Sequence[Any]) -> list[Any]:
-    """Calls `function` on tensors from inside a graph, and gives its results their static shapes.
-
-    `function` must depend on its arguments alone. That lets TensorFlow checkpoint an iterator around it.
-    """
-    outputs = tf.numpy_function(function, inputs, [spec.dtype for spec in specs], stateful=False)
-    return [tf.ensure_shape(output, spec.shape) for output, spec in zip(outputs, specs, strict=True)]
 
 
 def to_dataset(
@@ -86,7 +78,9 @@ def per_pass(value: Callable[[int], int], make: Callable[[tf.Tensor], tf.data.Da
     passes = itertools.count()
 
     def next_pass(_: tf.Tensor) -> tf.data.Dataset:
-        return make(tf.numpy_function(lambda: np.int64(value(next(passes))), [], tf.int64, stateful=True))
+        return make(
+            *call(lambda: [np.array(value(next(passes)), np.int64)], [], [tf.TensorSpec((), tf.int64)], stateful=True)
+        )
 
     options = tf.data.Options()
     # A warm start would read from those unused iterators.

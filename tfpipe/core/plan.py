@@ -85,5 +85,5 @@ class Plan:
         if real < len(positions):
             positions %= self.examples
         if self.schedule.shuffle:
-            positions = hashing.shuffled_each(positions, self.examples, hashing.fold(key, _ORDER))
+            positions = hashing.shuffled_each(positions, self.examples, hashing.fold(hashing.fold(key, _ORDER), 0))
         return Step(positions, real, key)

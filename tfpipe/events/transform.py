@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe import _options
-from tfpipe.core import bridge
+from tfpipe.core import bridge, callbacks
 from tfpipe.core.schedule import default_workers
 from tfpipe.events.frames import Framing, frame_one, make_framer
 from tfpipe.events.user_framing import UserFraming
@@ -62,7 +62,7 @@ def integrate(
         spec = tf.TensorSpec(_probe(dataset, frame) if shape is None else shape, framer.format.dtype)
 
         def replace_events(element: Any, draw: Any = 0) -> Any:
-            (frames,) = bridge.call(frame, [*_arguments(element), draw], [spec])
+            (frames,) = callbacks.call(frame, [*_arguments(element), draw], [spec])
             if isinstance(element, tuple):
                 return frames, *element[1:]
             if "events" not in element:

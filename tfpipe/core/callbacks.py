@@ -1,0 +1,64 @@
+"""Calls Python from inside a graph, in a way that lets the interpreter exit.
+
+TensorFlow's threads keep building batches for any iterator that is still alive. One that asks for the GIL after
+finalisation has begun is ended by Python, and the iterator's destructor then waits for it for ever. So at exit,
+callbacks decline further work and the interpreter waits until they have stopped coming.
+"""
+
+import atexit
+import functools
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+_QUIET_SECONDS = 0.25
+# A user's function may never return, and then there is nothing left to wait for.
+_PATIENCE_SECONDS = 60
+
+
+class _Activity:
+    def __init__(self) -> None:
+        # A list, because appending and popping are atomic.
+        self.running: list[None] = []
+        self.last_end = -float("inf")
+        self.exiting = False
+        atexit.register(self.wind_down)
+
+    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        self.running.append(None)
+        try:
+            if self.exiting:
+                # The one exception that TensorFlow does not log.
+                raise StopIteration
+            return function(*arguments)
+        finally:
+            self.last_end = time.monotonic()
+            self.running.pop()
+
+    def wind_down(self) -> None:
+        self.exiting, start = True, time.monotonic()
+        # A consumer may have just taken a batch, whose replacement has not reached Python yet.
+        while (self.running or time.monotonic() - max(self.last_end, start) < _QUIET_SECONDS) and (
+            time.monotonic() - start < _PATIENCE_SECONDS
+        ):
+            time.sleep(0.01)
+
+
+@functools.cache
+def _activity() -> _Activity:
+    return _Activity()
+
+
+def call(
+    function: Callable[..., Sequence[np.ndarray]], inputs: Sequence[Any], specs: Sequence[Any], stateful: bool = False
+) -> list[Any]:
+    """Calls `function` on tensors, and gives its results their static shapes.
+
+    Unless `stateful`, it must depend on its arguments alone. That lets TensorFlow checkpoint an iterator around it.
+    """
+    guarded = functools.partial(_activity().run, function)
+    outputs = tf.numpy_function(guarded, inputs, [spec.dtype for spec in specs], stateful=stateful)
+    return [tf.ensure_shape(output, spec.shape) for output, spec in zip(outputs, specs, strict=True)]
