@@ -19,14 +19,14 @@ EVENTS, FRAMES, SIDE, BATCH = 360_000, 16, 128, 16
 _CLIP_US = 20_000_000
 
 
-def _builder():
+def builder():
     from tfpipe.builders.simulated_shapes.simulated_shapes_dataset_builder import Builder
 
     return Builder
 
 
 def simulate(folder, trials):
-    simulation.write_trials(Path(folder), _builder().CLASS_NAMES, trials, 0, _CLIP_US, EVENTS)
+    simulation.write_trials(Path(folder), builder().CLASS_NAMES, trials, 0, _CLIP_US, EVENTS)
 
 
 def _dataset(root, door, endless, **options):
@@ -34,9 +34,9 @@ def _dataset(root, door, endless, **options):
     options = {"data_format": "channels_first"} | options
     if door == "load":
         schedule = tfpipe.Schedule(BATCH, shuffle=True, epochs=math.inf if endless else None)
-        return events.load(_builder(), "train", events.ByCount(FRAMES), schedule, **folders, **options)
+        return events.load(builder(), "train", events.ByCount(FRAMES), schedule, **folders, **options)
     # What tfds.load returns; the simulated dataset is not registered by name.
-    raw = _builder()(data_dir=folders["data_dir"]).as_dataset("train", shuffle_files=True)
+    raw = builder()(data_dir=folders["data_dir"]).as_dataset("train", shuffle_files=True)
     framed = (
         (raw.repeat() if endless else raw)
         .shuffle(64)
@@ -82,7 +82,7 @@ def decode(path):
 
 def first_batch(root):
     """Times the way from what is in `root` to the first batch, then reads a pass. Imports are not timed."""
-    _builder(), events.load
+    builder(), events.load
     start = time.perf_counter()
     batches = iter(_dataset(root, "load", endless=False))
     next(batches)
@@ -93,7 +93,7 @@ def first_batch(root):
 
 
 def imports():
-    _builder(), events.load
+    builder(), events.load
 
 
 if __name__ == "__main__":

@@ -122,6 +122,10 @@ class EventBuilder(FileReaderBuilder):
             )
             warnings.warn(message, DataWarning, stacklevel=2)
 
+    def is_prepared(self) -> bool:
+        # TFDS logs a warning when it is asked about a folder that is not there yet.
+        return self.data_path.exists() and super().is_prepared()
+
     def prepare_again(self, config: tfds.download.DownloadConfig) -> None:
         """Replaces the prepared data once the new is whole. TFDS's own overwrite deletes the old first."""
         downloads = self.data_dir_root / "downloads"

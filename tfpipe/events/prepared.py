@@ -85,7 +85,7 @@ def select(builder: EventBuilder, split: str, events: Store) -> np.ndarray:
     splits = builder.info.splits
     try:
         pieces = splits[split].file_instructions
-    except (KeyError, ValueError, AssertionError, TypeError) as error:
+    except (KeyError, ValueError, AssertionError, AttributeError, TypeError) as error:
         raise ValueError(
             f"split={split!r} is not allowed: {builder.name} in {builder.data_dir} has {', '.join(map(repr, splits))}. "
             f"Use one of them, 'all', or a TFDS slice such as 'train[:90%]' ({error})."

@@ -15,7 +15,7 @@ _HEADER_LINE = {1: re.compile(rb"#[^\x00-\x08\x0a-\x0c\x0e-\x1f]*\n"), 2: re.com
 _LAST_LINE = re.compile(rb"#\s*End Of ASCII Header", re.IGNORECASE)
 _CHIP = re.compile(rb"#\s*AEChip:\s*(\S+)")
 
-_NOT_A_PIXEL = 0x8000_8000
+_SYNC, _SPECIAL = 1 << 15, 1 << 31
 _UNUSED_BITS = 0x7FFF_0000
 _MINUTE = 60_000_000
 
@@ -32,11 +32,11 @@ def decode(data: memoryview, version: int) -> Events:
     records = np.frombuffer(data, record, offset=start)
     address = records["address"].astype(np.uint32)
     t = _unwrap(records["t"].astype(np.uint32), version)
-    special = address & _NOT_A_PIXEL != 0
-    if special.any():
-        address, t = address[~special], t[~special]
-    if (address & _UNUSED_BITS).any():
+    if (((address & _UNUSED_BITS) != 0) & (address < _SPECIAL)).any():
         raise Malformed("its addresses are not a DVS128's: it is from another sensor, such as a DAVIS, or damaged")
+    pixel = address < _SYNC
+    if not pixel.all():
+        address, t = address[pixel], t[pixel]
     flipped = ~address.view(np.int32)
     return widen(t, flipped >> 1 & 127, flipped >> 8 & 127, flipped & 1)
 

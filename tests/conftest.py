@@ -1,0 +1,45 @@
+"""Imports no TensorFlow, so that tests/kernels also runs on a GPU machine without it."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# No test touches the user's own data or cache. TFDS reads its variable on import, before any fixture runs.
+_PRIVATE = {name: tempfile.TemporaryDirectory() for name in ("TFDS_DATA_DIR", "TFPIPE_CACHE_DIR")}
+os.environ.update({name: folder.name for name, folder in _PRIVATE.items()})
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("TFPIPE_TEST_DATA") or Path(__file__).parents[2] / "shared/data").resolve()
+    if not folder.is_dir():
+        pytest.skip(f"real recordings are not at {folder}; set TFPIPE_TEST_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def digits(tmp_path_factory):
+    """A prepared N-MNIST of 23 training and 7 test recordings."""
+    from support import datasets
+
+    return datasets.Digits(tmp_path_factory.mktemp("digits"))
+
+
+@pytest.fixture
+def host_cupy(monkeypatch, tmp_path_factory):
+    """Puts a stand-in for CuPy in place, which runs the real CUDA source on the host."""
+    from support import host_cuda
+
+    module = host_cuda.HostCupy(tmp_path_factory.getbasetemp())
+    monkeypatch.setitem(sys.modules, "cupy", module)
+    return module

@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tfpipe import Schedule, events
+
+from support import datasets, recordings
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"), [("ByCount", {}), ("ByTime", {"dtype": tf.uint8, "data_format": "channels_first"})]
+)
+def test_frames_labels_and_ids_belong_together(digits, kind, options):
+    seen = []
+    for batch in digits.load(Schedule(4, shuffle=True), getattr(events, kind)(5), **options).as_numpy_iterator():
+        assert set(batch) == {"frames", "label", "id"}
+        assert batch["frames"].dtype == (np.uint8 if options else np.float32)
+        for frames, label, name in zip(batch["frames"], batch["label"], map(bytes.decode, batch["id"]), strict=True):
+            expected = recordings.frames(digits.rows[name], kind, 5, 34, 34)
+            np.testing.assert_array_equal(frames, expected.transpose(0, 3, 1, 2) if options else expected)
+            assert label == int(name.split("/")[1])
+            seen.append(name)
+    assert seen != sorted(seen) == digits.train_ids
+
+
+def test_unshuffled_is_the_source_order_and_the_test_split_never_varies(digits):
+    assert datasets.ids(digits.load(Schedule(23))) == [digits.train_ids]
+    test = digits.load(Schedule(7), split="test")
+    next(iter(digits.load(Schedule(7, shuffle=True))))
+    (first,), (second,) = (list(test.as_numpy_iterator()) for _ in range(2))
+    np.testing.assert_equal(first, second)
+    assert all(name.startswith(b"Test") for name in first["id"])
+
+
+def test_supervised_batches_are_numeric_tuples(digits):
+    specs = digits.load(Schedule(4, remainder="pad"), as_supervised=True).element_spec
+    assert [(spec.dtype.name, spec.shape.as_list()) for spec in specs] == [
+        ("float32", [4, 3, 34, 34, 2]),
+        ("int64", [4]),
+        ("float32", [4]),
+    ]
+    assert len(digits.load(Schedule(4), as_supervised=True).element_spec) == 2
+
+
+def test_a_warm_start_reads_no_recording_and_no_shard(digits, monkeypatch):
+    monkeypatch.setattr("tfpipe.formats.event_file.decode", lambda *_: pytest.fail("decoded a recording"))
+    monkeypatch.setattr("tensorflow.data.TFRecordDataset", lambda *_, **__: pytest.fail("read a shard"))
+    assert len(datasets.ids(digits.load(Schedule(99), split="train[:50%]", manual_dir=digits.manual_dir))[0]) == 12
+
+
+def test_a_function_sees_the_recordings_own_clock(digits):
+    dataset = digits.load(Schedule(23), lambda recording, height, width: [recording.t[-1], height], dtype="int64")
+    assert dataset.element_spec["frames"].shape == (23, 2)
+    assert next(iter(dataset))["frames"].numpy().tolist() == [[digits.rows[i][-1][0], 34] for i in digits.train_ids]
+
+
+def test_results_are_cached_only_under_a_key(digits, tmp_path):
+    calls = []
+
+    def count(recording, height, width):
+        calls.append(1)
+        return np.array([[len(recording)]])
+
+    def calls_for(**options):
+        calls.clear()
+        (batch,) = digits.load(Schedule(23), count, cache_dir=tmp_path, **options).as_numpy_iterator()
+        assert batch["frames"].ravel().tolist() == [len(digits.rows[name]) for name in digits.train_ids]
+        return len(calls)
+
+    assert [calls_for(), calls_for()] == [24, 24]
+    assert [calls_for(cache_key="v1"), calls_for(cache_key="v1")] == [30, 0]
+    assert [calls_for(cache_key="v2"), calls_for(cache_key="v1", dtype="int16")] == [30, 30]
+
+
+@pytest.mark.parametrize("error", [KeyError("lost"), StopIteration()])
+def test_a_functions_error_surfaces_with_the_examples_id(digits, error):
+    def fragile(recording, height, width):
+        if len(recording) == len(digits.rows["Train/3/00004"]):
+            raise error
+        return np.zeros(1)
+
+    with pytest.raises(tf.errors.InvalidArgumentError, match=f"Train/3/00004 failed: {type(error).__name__}"):
+        list(digits.load(Schedule(2), fragile))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"name": "nmnist"}, "dataset='nmnist' .* 'n_mnist'"),
+        ({"split": "valid"}, "split='valid' .* 'train', 'test'"),
+        ({"split": None}, "split=None"),
+        ({"split": "train[3:3]"}, "selects no examples"),
+        ({"schedule": 16}, "schedule=16 .* tfpipe.Schedule"),
+        ({"cache_key": "a"}, "built-in framing needs none"),
+        ({"cache_key": "a", "framing": lambda events, height, width, rng: 0}, "would freeze"),
+        ({"cache_key": 3}, "cache_key=3"),
+    ],
+)
+def test_bad_options_fail_when_the_pipeline_is_built(digits, options, message):
+    arguments = {"name": "n_mnist", "split": "train", "framing": events.ByCount(2), "schedule": Schedule(2)}
+    with pytest.raises((TypeError, ValueError), match=message):
+        events.load(**arguments | options, **digits.folders)

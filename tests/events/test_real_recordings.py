@@ -1,0 +1,77 @@
+"""Real recordings through both doors, against what SpikingJelly 2.0.0 computes from them."""
+
+import hashlib
+import json
+
+import pytest
+import tensorflow_datasets as tfds
+
+import tfpipe.builders  # noqa: F401
+from tfpipe import DataError, Schedule, events
+from tfpipe.formats import gesture_tables
+
+from support import datasets
+
+RULES = {"by_count": events.ByCount, "by_time": events.ByTime, "by_duration": events.ByDuration}
+AS_STORED = {"dtype": "int32", "data_format": "channels_first"}
+BOX = "recordings/dvs128_moving_box.aedat"
+
+
+def summary(frames):
+    return {"shape": list(frames.shape), "sha256": hashlib.sha256(frames.astype("<i4").tobytes()).hexdigest()}
+
+
+@pytest.mark.parametrize(
+    ("name", "count"), [("dvs128_gesture", 24), ("n_caltech101", 1), ("n_mnist", 1), ("cifar10_dvs", 1)]
+)
+def test_both_doors_give_spikingjellys_frames(real_data, tmp_path, name, count):
+    everything = json.loads((real_data / "expected_frames.json").read_text())
+    expected = {key.split("/", 1)[1]: value for key, value in everything.items() if key.startswith(name)}
+    manual_dir = real_data / name
+    if name == "cifar10_dvs":
+        manual_dir = datasets.write_folder(tmp_path / "manual", {"cat/box.aedat": (real_data / BOX).read_bytes()})
+        expected = {"cat/box": everything[f"{BOX} as a CIFAR10-DVS sample"] | {"label": 3}}
+    assert len(expected) == count
+    folders = datasets.prepare(name, tmp_path, manual_dir)
+    raw, info = tfds.load(name, split="all", data_dir=folders["data_dir"], with_info=True)
+
+    examples = {example["id"].decode(): example for example in raw.as_numpy_iterator()}
+    for key, wanted in expected.items():
+        columns = examples[key]["events"]
+        assert examples[key]["label"] == wanted["label"]
+        assert (len(columns["t"]), columns["t"][-1]) == (wanted["events"], wanted["span_us"])
+        assert [columns[axis].sum() for axis in "xyp"] == [wanted[f"sum_{axis}"] for axis in "xyp"]
+
+    for setting in (key for key in next(iter(expected.values())) if key.startswith("by_")):
+        kind, _, value = setting.rpartition("_")
+        rule = RULES[kind](int(value))
+        doors = [raw.apply(events.integrate(rule, info.metadata["height"], info.metadata["width"], **AS_STORED))]
+        if kind != "by_duration":
+            doors.append(events.load(name, "all", rule, Schedule(5, shuffle=True), **folders, **AS_STORED).unbatch())
+        for door in doors:
+            found = {
+                e["id"].decode(): summary(e["frames"]) for e in door.as_numpy_iterator() if e["id"].decode() in expected
+            }
+            assert found == {key: wanted[setting] for key, wanted in expected.items()}
+
+
+def test_ibms_label_tables(real_data):
+    tables = {
+        path.name: gesture_tables.decode_labels(path.read_bytes(), str(path), 11)
+        for path in (real_data / "dvs128_gesture/labels").glob("user*.csv")
+    }
+    assert sorted(map(len, tables.values())) == [11, 12, 12, 12, 12, 12]
+    assert tables["user02_lab_labels.csv"][0] == (2, 158826387, 164495109)
+    assert [row.class_number for row in tables["user01_natural_labels.csv"][3:5]] == [5, 4]
+
+
+def test_gesture_class_names_are_ibms(real_data, tmp_path):
+    lines = (real_data / "dvs128_gesture/labels/gesture_mapping.csv").read_text().splitlines()[1:]
+    names = tfds.builder("dvs128_gesture", data_dir=tmp_path).info.features["label"].names
+    assert names == [line.split(",")[0].strip() for line in lines]
+
+
+@pytest.mark.parametrize(("name", "cause"), [("davis346.aedat4", "AEDAT 4.0"), ("prophesee_evt2.raw", "Prophesee")])
+def test_other_cameras_files_are_named(real_data, name, cause):
+    with pytest.raises(DataError, match=cause):
+        events.read(real_data / "recordings" / name)

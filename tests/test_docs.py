@@ -1,0 +1,58 @@
+"""Runs the Python in the README, the docs and examples/, on a tiny N-MNIST in the default data folder."""
+
+import os
+import re
+import runpy
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from absl import flags
+
+from support import datasets, recordings
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+pytestmark = pytest.mark.filterwarnings("ignore::tfpipe.errors.DataWarning")
+
+
+@pytest.fixture
+def users_machine(digits, tmp_path, monkeypatch):
+    prepared = Path(os.environ["TFDS_DATA_DIR"], "n_mnist")
+    shutil.copytree(digits.folders["data_dir"] / "n_mnist", prepared)
+    datasets.write_folder(tmp_path, {"recording.aedat": recordings.aedat2(recordings.random_rows(0, 99, 128, 128))})
+    monkeypatch.chdir(tmp_path)
+    before = set(flags.FLAGS)
+    yield
+    shutil.rmtree(prepared)
+    flags.FLAGS.remove_flag_values(set(flags.FLAGS) - before)
+    flags.FLAGS.unparse_flags()
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda page: page.name)
+def test_a_pages_examples_run(users_machine, page):
+    namespace = {"__name__": "docs"}
+    for block in BLOCK.findall(page.read_text()):
+        exec(compile(block, page.name, "exec"), namespace)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_links_lead_to_files(page):
+    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists(), target
+
+
+def run_example(monkeypatch, name, *arguments):
+    monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+    with pytest.raises(SystemExit) as stopped:
+        runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+    assert not stopped.value.code
+
+
+def test_the_flags_example(users_machine, monkeypatch, capsys):
+    run_example(monkeypatch, "train_with_flags.py", f"--flagfile={ROOT / 'flags/n_mnist.cfg'}", "--batch_size=8")
+    out = capsys.readouterr().out
+    assert "Epoch 3/3" in out and "3/3" in out.split("Epoch 3/3")[1] and "test accuracy" in out

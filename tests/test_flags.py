@@ -1,0 +1,89 @@
+import sys
+
+import pytest
+from absl import flags
+
+import tfpipe
+from tfpipe import Schedule, events
+
+from support.datasets import ids
+
+
+def parsed(arguments, prefix=""):
+    values = flags.FlagValues()
+    tfpipe.flags.define(values, prefix)
+    values(["program", *(f"--{prefix}{argument[2:]}" for argument in arguments)])
+    return values
+
+
+def batches(values, phase):
+    return tfpipe.flags.dataset(values, phase, as_supervised=False)
+
+
+@pytest.mark.parametrize("prefix", ["", "data_"])
+def test_flags_give_what_the_python_api_gives(digits, prefix, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["program", "--batch_size=1", "-s"])
+    arguments = ["--frames_number=2", "--split_by=TIME", "--batch_size=4", "--seed=9", "--epochs=2", "--start_step=3"]
+    values = parsed([*digits.flags, *arguments, "--dtype=uint8", "--data_format=channels_first"], prefix)
+    schedule = Schedule(4, shuffle=True, seed=9, epochs=2, start_step=3)
+    expected = digits.load(schedule, events.ByTime(2), dtype="uint8", data_format="channels_first", as_supervised=True)
+    got = tfpipe.flags.dataset(values, "train")
+    assert got.element_spec == expected.element_spec
+    assert [[part.tolist() for part in batch] for batch in got.as_numpy_iterator()] == [
+        [part.tolist() for part in batch] for batch in expected.as_numpy_iterator()
+    ]
+
+
+def test_evaluation_is_one_ordered_pass_of_everything(digits):
+    values = parsed([*digits.flags, "--remainder=drop", "--epochs=5", "--start_step=2", "--batch_size_test=5"])
+    names = sorted(name for name in digits.rows if name.startswith("Test"))
+    assert ids(batches(values, "test")) == ids(batches(values, "valid")) == [names[:5], names[5:]]
+
+
+def test_validation_can_be_carved_from_train(digits):
+    values = parsed([*digits.flags, "--train_on=train[:20]", "--validate_on=train[20:]"])
+    (train,), (valid,) = ids(batches(values, "train")), ids(batches(values, "valid"))
+    assert len(valid) == 3 and sorted(train + valid) == digits.train_ids
+
+
+def test_sharded_evaluation_counts_each_example_once(digits):
+    shards = [parsed([*digits.flags, "--batch_size=4", "--shard_count=2", f"--shard_index={i}"]) for i in range(2)]
+    assert sum(batch["weight"].sum() for values in shards for batch in batches(values, "test").as_numpy_iterator()) == 7
+
+
+def test_defining_twice_keeps_the_values():
+    values = parsed(["--batch_size=7", "--noshuffle"])
+    tfpipe.flags.define(values)
+    assert (values.batch_size, values.shuffle) == (7, False)
+
+
+def test_a_clash_names_the_flag_and_defines_nothing():
+    values = flags.FlagValues()
+    flags.DEFINE_integer("seed", 0, "The program's own.", flag_values=values)
+    with pytest.raises(flags.DuplicateFlagError, match="--seed, .*prefix="):
+        tfpipe.flags.define(values)
+    assert list(values) == ["seed"]
+
+
+def test_mistakes_in_the_order_of_calls():
+    values = flags.FlagValues()
+    with pytest.raises(ValueError, match=r"call tfpipe.flags.define\(\) first"):
+        tfpipe.flags.dataset(values, "train")
+    tfpipe.flags.define(values)
+    with pytest.raises(flags.UnparsedFlagAccessError, match="app.run"):
+        tfpipe.flags.dataset(values, "train")
+    values(["program"])
+    with pytest.raises(ValueError, match="phase='eval'"):
+        tfpipe.flags.dataset(values, "eval")
+    with pytest.raises(ValueError, match="--dataset is not set"):
+        tfpipe.flags.dataset(values, "train")
+    tfpipe.flags.define(values, "other_")
+    with pytest.raises(ValueError, match="prefix=None .* '', 'other_'"):
+        tfpipe.flags.dataset(values, "train")
+
+
+def test_every_dataset_has_a_flagfile_that_absl_reads():
+    recipes = tfpipe.flags.flagfiles()
+    assert {"cifar10_dvs", "dvs128_gesture", "n_caltech101", "n_mnist"} <= set(recipes)
+    for name, path in recipes.items():
+        assert name.startswith(parsed([f"--flagfile={path}"]).dataset)

@@ -1,0 +1,64 @@
+"""What importing does, and the wheel as a user gets it."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def modules_after(code):
+    script = f"import sys\n{code}\nprint(*sys.modules)"
+    return set(
+        subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    )
+
+
+def test_importing_loads_only_what_is_used():
+    assert not modules_after("import tfpipe") & {"tensorflow", "absl", "numpy", "cupy"}
+    light = "import tfpipe, absl.flags; tfpipe.events.read, tfpipe.Schedule, tfpipe.flags"
+    assert not modules_after(f"{light}; assert 'dataset' not in absl.flags.FLAGS") & {"tensorflow", "cupy"}
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """Unpacks a wheel, built from the sdist, and returns a way to run it that cannot see the checkout."""
+    folder = tmp_path_factory.mktemp("wheel")
+    shutil.copytree(ROOT, folder / "source", ignore=shutil.ignore_patterns(".*", "*.egg-info", "build", "__pycache__"))
+    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, folder / "source"]
+    subprocess.run(build, check=True, capture_output=True)
+    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
+        wheel.extractall(folder / "site")
+    # -S skips the editable install's hook, while the dependencies stay on the path.
+    environment = os.environ | {"PYTHONPATH": f"{folder / 'site'}{os.pathsep}{sysconfig.get_path('purelib')}"}
+
+    def run(*arguments):
+        done = subprocess.run(
+            [sys.executable, "-S", *arguments], capture_output=True, text=True, env=environment, cwd=folder
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout.splitlines()
+
+    run.site = folder / "site"
+    return run
+
+
+def test_the_wheel_has_one_top_level_name_and_every_file(installed):
+    assert [path.name for path in installed.site.iterdir() if path.suffix != ".dist-info"] == ["tfpipe"]
+    for source, target in (("tfpipe", "tfpipe"), ("builders", "tfpipe/builders"), ("flags", "tfpipe/flagfiles")):
+        for path in (ROOT / source).rglob("*"):
+            if path.is_file() and "__pycache__" not in path.parts:
+                assert (installed.site / target / path.relative_to(ROOT / source)).is_file(), path
+    assert installed("-c", "import tfpipe; print(tfpipe.__file__)")[0].startswith(str(installed.site))
+
+
+def test_the_wheel_trains_on_real_n_mnist(installed, real_data, tmp_path):
+    source = ["--dataset=n_mnist", f"--manual_dir={real_data / 'n_mnist'}", f"--data_dir={tmp_path}"]
+    label, accuracy = installed("-m", "tfpipe", "train", *source)[-1].split(": ")
+    assert label == "test accuracy" and float(accuracy) >= 0.85
