@@ -83,9 +83,15 @@ def _flagfile_lines(name: str) -> list[str]:
         lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
     except UnicodeDecodeError as error:
         raise flags.Error(f"{path} is not UTF-8 text ({error.reason}): save it as UTF-8") from None
-    return [
-        re.sub(r"^(--\w+)(\s*=\s*|\s+)", r"\1=", line) for line in lines if line and not line.startswith(("#", "//"))
-    ]
+    return [_plain_flag(line) for line in lines if line and not line.startswith(("#", "//"))]
+
+
+def _plain_flag(line: str) -> str:
+    """Returns `--name=value` for a line as one would type it in a shell."""
+    typed = re.fullmatch(r"""(--\w+)(?:(?:\s*=\s*|\s+(?!\s|#))(["']?)(.*?)\2)?(?:\s+#.*)?""", line)
+    if not typed:
+        return line
+    return typed[1].lower() + ("" if typed[3] is None else f"={typed[3]}")
 
 
 def _overview() -> str:

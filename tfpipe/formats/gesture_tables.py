@@ -10,6 +10,8 @@ from tfpipe.errors import DataError
 _COLUMNS = ("class", "starttimeusec", "endtimeusec")
 # Spreadsheets add ".0" or ".00". With three zeros it could be a thousands separator.
 _WHOLE_NUMBER = re.compile(r"\+?([0-9]{1,18})(?:[.,]00?)?")
+# Not a spreadsheet's "#VALUE!" or "####", which stands where a class should.
+_COMMENT = re.compile(r"#(?![A-Z]{2}|N/A|#+$)")
 
 
 class Row(NamedTuple):
@@ -27,7 +29,7 @@ def decode_labels(content: bytes, path: str, classes: int) -> list[Row]:
     rows = []
     for number, line in enumerate(lines[header_line:], header_line + 1):
         cells = _cells(line, separator)
-        if not any(cells) or cells[0].startswith("#"):
+        if not any(cells) or _COMMENT.match(cells[0]):
             continue
         where = f"{path}, line {number}"
         if len(cells) <= max(columns) or any(cells[width:]):
