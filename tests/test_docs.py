@@ -56,3 +56,23 @@ def test_the_flags_example(users_machine, monkeypatch, capsys):
     run_example(monkeypatch, "train_with_flags.py", f"--flagfile={ROOT / 'flags/n_mnist.cfg'}", "--batch_size=8")
     out = capsys.readouterr().out
     assert "Epoch 3/3" in out and "3/3" in out.split("Epoch 3/3")[1] and "test accuracy" in out
+
+
+def test_the_gesture_example(users_machine, monkeypatch, capsys, tmp_path):
+    # Class c moves in a corner of its own, for as long as it takes.
+    table = [(c + 1, c * 10**6, c * 10**6 + 100_000 * (c + 1)) for c in range(4)]
+    rows = [
+        row for c, start, end in table for row in recordings.random_rows(c, 300, 10 * c, 128 // c, start, end - start)
+    ]
+    files = datasets.gesture_files({(split, split): (rows, table) for split in ("train", "test")})
+    folders = f"--manual_dir={datasets.write_folder(tmp_path, files)}", f"--data_dir={tmp_path / 'data'}"
+    run_example(monkeypatch, "gestures_by_duration.py", *folders, "--duration=50000", "--epochs=15")
+    out = capsys.readouterr().out
+    assert "buckets up to (2, 4, 6, 8) frames" in out and out.endswith("test accuracy: 1.00\n")
+
+
+def test_the_span_reader_example(users_machine, monkeypatch, capsys, real_data):
+    limits = "--buckets=60,120", "--too_long=truncate", "--cut_off=drop", "--passes=2"
+    run_example(monkeypatch, "span_reader.py", f"--squad={real_data / 'text/xquad.en.json'}", *limits)
+    before, after = re.search(r"test loss: (\S+) before, (\S+) after", capsys.readouterr().out).groups()
+    assert float(after) < float(before) - 0.1

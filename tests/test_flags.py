@@ -4,9 +4,9 @@ import pytest
 from absl import flags
 
 import tfpipe
-from tfpipe import Schedule, events
+from tfpipe import Buckets, Schedule, events
 
-from support.datasets import ids
+from support.datasets import contents, ids
 
 
 def parsed(arguments, prefix=""):
@@ -87,3 +87,44 @@ def test_every_dataset_has_a_flagfile_that_absl_reads():
     assert {"cifar10_dvs", "dvs128_gesture", "n_caltech101", "n_mnist"} <= set(recipes)
     for name, path in recipes.items():
         assert name.startswith(parsed([f"--flagfile={path}"]).dataset)
+
+
+def test_flags_for_varying_length(digits):
+    arguments = ["--duration=30000", "--buckets=4,12", "--tokens=30", "--rows_multiple=2", "--pad_to=bucket"]
+    values = parsed([*digits.flags, *arguments, "--keep_steps=6", "--balance"])
+    schedule = Schedule(32, shuffle=True, seed=1, buckets=Buckets((4, 12), 30, "bucket", multiple=2))
+    expected = digits.load(schedule, events.ByDuration(30_000), keep_steps=6, balance=True)
+    assert contents(batches(values, "train")) == contents(expected)
+    test = contents(batches(values, "test"))
+    assert "weight" not in test[0] and max(max(batch["frames_length"]) for batch in test) > 6
+
+
+def test_longest_first_replaces_shuffling(digits):
+    values = parsed([*digits.flags, "--duration=30000", "--longest_first", "--bucket_count=2"])
+    lengths = [length for batch in contents(batches(values, "train")) for length in batch["frames_length"]]
+    assert lengths == sorted(lengths, reverse=True) and len(lengths) == 23
+
+
+@pytest.mark.filterwarnings("ignore::tfpipe.errors.DataWarning")
+def test_flags_for_a_users_own_fields():
+    fields = {"x": [[1, 2, 3], [4]], "q": [[5], []], "a": [2, 0]}
+    arguments = ["--length_of=x", "--buckets=2", "--too_long=truncate", "--max_lengths=q:3", "--pad_values=q:-1, x=9"]
+    values = parsed([*arguments, "--one_hot_spans", "--joined_spans=span", "--cut_off=mask"])
+    (batch,) = contents(tfpipe.flags.sequence_dataset(values, "test", fields, span_fields=["a"]))
+    assert (batch["x"], batch["q"], batch["span"]) == ([[1, 2], [4, 9]], [[5, -1, -1], [-1] * 3], [[0, 0], [1, 0]])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--duration=5", "--frames_number=3"], "--frames_number cannot be used with --duration"),
+        (["--buckets=4"], "--buckets needs .* --duration"),
+        (["--duration=5", "--tokens=9"], "--tokens needs --buckets"),
+        (["--duration=5", "--too_long=drop"], "--too_long needs a limit"),
+        (["--duration=5", "--buckets=4;8"], "--buckets holds '4;8'"),
+        (["--max_lengths=x:3"], "--max_lengths is for tfpipe.flags.sequence_dataset"),
+    ],
+)
+def test_flags_that_cannot_apply_are_refused(digits, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        batches(parsed([*digits.flags, *arguments]), "train")

@@ -9,18 +9,33 @@ from tfpipe._lazy import lazy_names
 from tfpipe.errors import DataError, DataWarning
 
 if TYPE_CHECKING:
-    from tfpipe import events, flags
-    from tfpipe.core.bridge import steps_per_epoch
+    from tfpipe import events, flags, sequences
+    from tfpipe.core.bridge import report, steps_per_epoch
+    from tfpipe.core.buckets import Buckets
     from tfpipe.core.gpu import share_gpu
     from tfpipe.core.schedule import Schedule
 
-__all__ = ["DataError", "DataWarning", "Schedule", "events", "flags", "share_gpu", "steps_per_epoch"]
+__all__ = [
+    "Buckets",
+    "DataError",
+    "DataWarning",
+    "Schedule",
+    "events",
+    "flags",
+    "report",
+    "sequences",
+    "share_gpu",
+    "steps_per_epoch",
+]
 
 __getattr__ = lazy_names(
     __name__,
+    Buckets="core.buckets",
     Schedule="core.schedule",
     events="events",
     flags="flags",
+    report="core.bridge",
+    sequences="sequences",
     share_gpu="core.gpu",
     steps_per_epoch="core.bridge",
 )

@@ -18,12 +18,26 @@ def test_prepare_reports_and_takes_a_recipe(digits, tmp_path, capsys):
 
 
 def test_bench_reads_a_flagfile_as_people_type_it(digits, tmp_path, capsys):
-    text = "\ufeff--batch_size 5\r\n\r\n# a note\r\n  --Frames_Number = '2'  # few\r\n--epochs=3\r\n--noshuffle  # off\r\n"
+    text = (
+        "\ufeff--batch_size 5\r\n\r\n# a note\r\n  --Frames_Number = '2'  # few\r\n--epochs=3\r\n--noshuffle  # off\r\n"
+    )
     (tmp_path / "mine.cfg").write_bytes(text.encode())
     assert main(["bench", *digits.flags, "--flagfile", str(tmp_path / "mine.cfg"), "--seconds=0.1"]) == 0
     out = capsys.readouterr().out
     assert "float32 [5, 2, 34, 34, 2]" in out and "steps in an epoch: 5" in out
     assert re.search(r"[1-9][\d,]* samples/s", out)
+
+
+def test_bench_reports_the_share_of_padding(digits, capsys):
+    assert main(["bench", *digits.flags, "--duration=30000", "--buckets=10", "--pad_to=bucket", "--seconds=0"]) == 0
+    frames = sum(-(-(digits.rows[name][-1][0] - digits.rows[name][0][0]) // 30_000) for name in digits.train_ids)
+    assert f"padding: {1 - frames / 230:.1%}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("extra", [["--duration=30000", "--bucket_count=2"], ["--frames_number=4", "--keep_steps=3"]])
+def test_train_learns_with_varying_lengths(digits, capsys, extra):
+    assert main(["train", *digits.flags, "--batch_size=8", "--epochs=40", "--test_on=train", *extra]) == 0
+    assert float(capsys.readouterr().out.splitlines()[-1].removeprefix("test accuracy: ")) > 0.5
 
 
 @pytest.mark.parametrize("extra", [[], ["--dtype=uint8", "--data_format=channels_first", "--remainder=pad"]])

@@ -67,7 +67,7 @@ def test_results_are_cached_only_under_a_key(digits, tmp_path):
         assert batch["frames"].ravel().tolist() == [len(digits.rows[name]) for name in digits.train_ids]
         return len(calls)
 
-    assert [calls_for(), calls_for()] == [24, 24]
+    assert [calls_for(), calls_for()] == [23 + 4] * 2  # Four are tried for their shape.
     assert [calls_for(cache_key="v1"), calls_for(cache_key="v1")] == [30, 0]
     assert [calls_for(cache_key="v2"), calls_for(cache_key="v1", dtype="int16")] == [30, 30]
 

@@ -53,6 +53,12 @@ def test_nvrtc_compiles_the_kernel(nvrtc, coordinates, out, architecture):
     assert b"count_events" in code
 
 
+@pytest.mark.parametrize("length", [name for name in cuda.C_TYPES if "int" in name])
+def test_nvrtc_compiles_the_mask_kernel(nvrtc, length):
+    log, code = compile_for_gpu(nvrtc, cuda.source("masks.cu", LENGTH=cuda.C_TYPES[length]), "sm_80")
+    assert log == "" and b"fill_mask" in code
+
+
 def test_nvrtc_notices_a_mistake(nvrtc):
     log, code = compile_for_gpu(nvrtc, cuda.source("frames.cu"), "sm_90")
     assert "COORD" in log and b"count_events" not in code

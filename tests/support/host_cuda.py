@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import functools
 import hashlib
+import math
 import shutil
 import subprocess
 import threading
@@ -37,6 +38,8 @@ class CUDARuntimeError(RuntimeError):
 class _DeviceArray:
     def __init__(self, cupy, memory):
         self.cupy, self.memory = cupy, memory
+        self.shape, self.ndim, self.dtype, self.max = memory.shape, memory.ndim, memory.dtype, memory.max
+        self.device = contextlib.nullcontext()
 
     def __getitem__(self, section):
         return _DeviceArray(self.cupy, self.memory[section])
@@ -80,6 +83,12 @@ class HostCupy(types.ModuleType):
                 while self.queue:
                     self.queue.pop(0)()
 
+        class ndarray(_DeviceArray):
+            def __init__(self, shape, dtype, memptr):
+                super().__init__(cupy, np.ndarray(shape, dtype, memptr))
+
+        self.ndarray, self.default_stream = ndarray, Stream(non_blocking=True)
+        self.streams.clear()
         self.cuda = types.SimpleNamespace(
             runtime=types.SimpleNamespace(
                 getDeviceCount=self._device_count, getDevice=lambda: 0, CUDARuntimeError=CUDARuntimeError
@@ -110,9 +119,18 @@ class HostCupy(types.ModuleType):
         assert any(np.may_share_memory(host, block) for block in self.pinned), "the host side is not pinned"
         self.copies.append((direction, host.nbytes))
 
-    def ndarray(self, shape, dtype, memptr):
-        assert dtype == np.uint8 and shape[0] <= len(memptr)
-        return _DeviceArray(self, memptr[: shape[0]])
+    def asarray(self, array):
+        return self.ndarray(array.shape, array.dtype, array.copy().view(np.uint8))
+
+    def ascontiguousarray(self, array):
+        return array
+
+    def empty(self, shape, dtype):
+        return self.ndarray(shape, dtype, self._memory(math.prod(shape) * np.dtype(dtype).itemsize))
+
+    def asnumpy(self, array):
+        self.default_stream.synchronize()
+        return array.memory.copy()
 
     def RawKernel(self, code, name):
         library = _compile(self.folder, code, name)
@@ -132,6 +150,6 @@ class HostCupy(types.ModuleType):
                     self.launches += 1
                     library.launch(*(*grid, 1)[:2], pointers)
 
-            self.current[threading.get_ident()].queue.append(launch)
+            self.current.get(threading.get_ident(), self.default_stream).queue.append(launch)
 
         return enqueue

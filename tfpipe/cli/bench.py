@@ -1,4 +1,4 @@
-"""Measure how fast the training batches come, with no model."""
+"""Measure how fast the training batches come, and how much of them is padding."""
 
 import time
 
@@ -12,7 +12,7 @@ _WARM_UP_BATCHES = 8
 
 
 def define(flag_values: flags.FlagValues) -> None:
-    tfpipe.flags.define(flag_values, only=tfpipe.flags.SOURCE_FLAGS | tfpipe.flags.BATCH_FLAGS)
+    tfpipe.flags.define(flag_values, only=tfpipe.flags.EVENT_FLAGS)
     flags.DEFINE_float("seconds", 5, "How long to measure.", 0, flag_values=flag_values)
 
 
@@ -23,16 +23,23 @@ def run(flag_values: flags.FlagValues) -> None:
     tfpipe.flags.define(flag_values, only=["epochs"])
     flag_values["epochs"].value = float("inf")
     start = time.perf_counter()
-    dataset = tfpipe.flags.dataset(flag_values, "train")
+    dataset = tfpipe.flags.dataset(flag_values, "train", as_supervised=False)
     batches = iter(dataset)
-    first = next(batches)[0]
+    first = next(batches)["frames"]
     print(f"first batch: {first.dtype.name} {first.shape.as_list()} after {time.perf_counter() - start:.1f} s")
-    print(f"steps in an epoch: {tfpipe.steps_per_epoch(dataset):,}")
+    report = tfpipe.report(dataset)
+    print(f"steps in an epoch: {report.steps_per_epoch:,}")
+    if report.limits != (None,):
+        for limit, examples, rows, left_out in zip(
+            report.limits, report.examples, report.rows, report.left_out, strict=True
+        ):
+            print(f"bucket up to {limit}: {examples:,} examples, {rows} a batch, {left_out} left out of an epoch")
+    print(f"padding: {report.padding:.1%} of the frames; shapes: {report.shapes}")
     for _ in range(_WARM_UP_BATCHES):
         next(batches)
     start, samples, size = time.perf_counter(), 0, 0
     while not samples or time.perf_counter() - start < flag_values.seconds:
-        frames = next(batches)[0]
+        frames = next(batches)["frames"]
         samples += frames.shape[0]
         size += frames.shape.num_elements() * frames.dtype.size
     seconds = time.perf_counter() - start

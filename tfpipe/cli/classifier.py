@@ -1,5 +1,6 @@
 """The small Keras model behind `tfpipe train` and `tfpipe demo`: a baseline that trains on two cores."""
 
+import math
 import sys
 
 import keras
@@ -8,6 +9,7 @@ import tensorflow as tf
 from tfpipe.core.bridge import steps_per_epoch
 
 _WORKING_SIDE = 32
+_RECURRENT_SIDE = 16
 
 
 def build(frame_shape: tf.TensorShape, classes: int, data_format: str) -> keras.Model:
@@ -26,6 +28,19 @@ def build(frame_shape: tf.TensorShape, classes: int, data_format: str) -> keras.
     return keras.Model(frames, layers.Dense(classes)(hidden))
 
 
+def build_recurrent(frame_shape: tf.TensorShape, classes: int, data_format: str, masked: bool) -> keras.Model:
+    """Returns a network that reads any number of frames in turn. With `masked`, it takes and skips padding."""
+    layers = keras.layers
+    frames = keras.Input((None, *frame_shape[1:]), name="frames")
+    mask = keras.Input((None,), dtype="uint8", name="frames_mask")
+    steps = frames if data_format == "channels_last" else layers.Permute((1, 3, 4, 2))(frames)
+    shrink = max(min(steps.shape[2:4]) // _RECURRENT_SIDE, 1)
+    steps = keras.ops.log1p(layers.AveragePooling3D((1, shrink, shrink))(steps) * shrink)
+    steps = layers.Dense(128, activation="relu")(layers.Reshape((-1, math.prod(steps.shape[2:])))(steps))
+    state = layers.GRU(128)(steps, mask=keras.ops.cast(mask, "bool") if masked else None)
+    return keras.Model({"frames": frames, "frames_mask": mask} if masked else frames, layers.Dense(classes)(state))
+
+
 def fit_and_report(
     train: tf.data.Dataset,
     valid: tf.data.Dataset | None,
@@ -40,7 +55,14 @@ def fit_and_report(
     """Trains on `train`, a stream of `epochs` passes, and prints the accuracy on `test` as the last line."""
     keras.utils.set_random_seed(seed % 2**32)
     steps = steps_per_epoch(train)
-    model = build(train.element_spec[0].shape[1:], classes, data_format)
+    inputs = train.element_spec[0]
+    masked = isinstance(inputs, dict)
+    shape = (inputs["frames"] if masked else inputs).shape[1:]
+    # The shapes differ when only training keeps a part of the frames.
+    if masked or shape != test.element_spec[0].shape[1:]:
+        model = build_recurrent(shape, classes, data_format, masked)
+    else:
+        model = build(shape, classes, data_format)
     model.compile(
         keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(learning_rate, steps * epochs)),
         keras.losses.SparseCategoricalCrossentropy(from_logits=True),

@@ -7,7 +7,7 @@ from tfpipe.cli.quiet import import_tensorflow
 
 
 def define(flag_values: flags.FlagValues) -> None:
-    shared = tfpipe.flags.SOURCE_FLAGS | tfpipe.flags.BATCH_FLAGS | tfpipe.flags.EVALUATION_FLAGS
+    shared = tfpipe.flags.EVENT_FLAGS | tfpipe.flags.EVALUATION_FLAGS
     tfpipe.flags.define(flag_values, only=[*shared, "epochs"])
     flag_values.set_default("epochs", 10)
     flag_values["epochs"].help = "Passes over the training data."

@@ -1,6 +1,7 @@
 """The one bridge from NumPy kernels to `tf.data`."""
 
 import itertools
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,61 +9,94 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe.core.callbacks import call
+from tfpipe.core.padding import Report, Widths, summarise
 from tfpipe.core.plan import Plan, Step
+from tfpipe.core.supervised import Supervised
 
 Fill = Callable[[Step], Mapping[str, np.ndarray]]
 
+_origins: weakref.WeakKeyDictionary[tf.data.Dataset, tuple[Plan, Widths | None]] = weakref.WeakKeyDictionary()
+
+
+def padded_specs(name: str, row: tf.TensorSpec) -> dict[str, tf.TensorSpec]:
+    """Returns the specs of one row of a padded field, of its length and of its mask."""
+    return {
+        name: row,
+        f"{name}_length": tf.TensorSpec((), tf.int32),
+        f"{name}_mask": tf.TensorSpec(row.shape[:1], tf.bool),
+    }
+
 
 def to_dataset(
-    plan: Plan, fill: Fill, row_specs: Mapping[str, tf.TensorSpec], supervised: tuple[Any, ...] | None = None
+    plan: Plan,
+    fill: Fill,
+    row_specs: Mapping[str, tf.TensorSpec],
+    supervised: Supervised | None = None,
+    *,
+    balance: bool = False,
+    widths: Widths | None = None,
 ) -> tf.data.Dataset:
     """Returns the batches that `fill` builds for the plan's steps.
 
     Args:
         fill: builds one batch. It runs in several threads at once and must call no TensorFlow.
         row_specs: the fields to take from `fill`, each with the shape and type of one row.
-        supervised: the names of the inputs and of the targets, each in any nested structure. The dataset
-            then yields that pair, and `weight` as a third part where there is one, instead of a dict.
+        supervised: yield this arrangement for Keras instead of a dict.
+        balance: scale each batch's `weight` by its global rows over `batch_size`.
+        widths: those of the field that decides the bucket, for `report`.
     """
-    specs = dict(row_specs)
-    weighted = plan.schedule.remainder == "pad"
+    schedule, specs = plan.schedule, dict(row_specs)
+    weighted = balance or schedule.remainder == "pad"
     if weighted:
+        if "weight" in specs:
+            raise ValueError(
+                "remainder='pad' and balance add a field 'weight', which the data already has: rename yours."
+            )
         specs["weight"] = tf.TensorSpec((), tf.float32)
-    structure: Any = {name: name for name in specs}
-    if supervised is not None:
-        structure = (*supervised, "weight") if weighted else supervised
-    names = list(dict.fromkeys(tf.nest.flatten(structure)))
+    names = list(specs) if supervised is None else supervised.fields(specs, weighted)
     batch_specs = [tf.TensorSpec([plan.static_rows, *specs[name].shape], specs[name].dtype) for name in names]
 
     def build(number: np.int64) -> list[np.ndarray]:
         step = plan.step(int(number))
-        batch = {**fill(step), "weight": step.weights()} if weighted else fill(step)
+        batch = fill(step)
+        if weighted:
+            scale = len(step.ids) * schedule.shard[1] / schedule.batch_size if balance else 1
+            batch = {**batch, "weight": step.weights() * scale}
         return [batch[name] for name in names]
 
     def to_batch(number: tf.Tensor) -> Any:
-        fields = dict(zip(names, call(build, [number], batch_specs), strict=True))
-        return tf.nest.map_structure(fields.__getitem__, structure)
+        batch = dict(zip(names, call(build, [number], batch_specs), strict=True))
+        return batch if supervised is None else supervised.arrange(batch, weighted)
 
-    workers, queue = plan.schedule.concurrency(plan.max_rows)
+    workers, queue = schedule.concurrency(plan.max_rows)
     dataset = _steps(plan).map(unconverted(to_batch), num_parallel_calls=workers, deterministic=True)
     if queue:
         dataset = dataset.prefetch(queue)
-    if plan.schedule.shard[1] > 1:
+    if schedule.shard[1] > 1:
         options = tf.data.Options()
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
         dataset = dataset.with_options(options)
-    dataset._tfpipe_steps_per_epoch = plan.steps_per_epoch
+    _origins[dataset] = plan, widths
     return dataset
 
 
 def steps_per_epoch(dataset: tf.data.Dataset) -> int:
     """Returns the batches in one pass of a loader's dataset: what `model.fit` needs for a stream."""
-    if not hasattr(dataset, "_tfpipe_steps_per_epoch"):
+    return _origin(dataset)[0].steps_per_epoch
+
+
+def report(dataset: tf.data.Dataset) -> Report:
+    """Returns a loader's buckets, what it leaves out, and its share of padding. No batch is built."""
+    return summarise(*_origin(dataset))
+
+
+def _origin(dataset: tf.data.Dataset) -> tuple[Plan, Widths | None]:
+    if dataset not in _origins:
         raise TypeError(
-            "steps_per_epoch needs the dataset exactly as a tfpipe loader returned it: "
+            "This needs the dataset exactly as a tfpipe loader returned it: "
             "ask before applying map, take or any other transformation."
         )
-    return dataset._tfpipe_steps_per_epoch
+    return _origins[dataset]
 
 
 def unconverted(function: Callable[..., Any]) -> Callable[..., Any]:

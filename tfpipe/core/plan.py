@@ -1,18 +1,26 @@
-"""A schedule applied to a number of examples: the ids of any step, computed on their own."""
+"""A schedule applied to some examples: the ids of any step, computed on their own."""
 
+import bisect
 import dataclasses
+import itertools
 import math
+import warnings
 
 import numpy as np
 
+from tfpipe._jit import jit
+from tfpipe.core import groups
+from tfpipe.core.groups import Group, Selection
 from tfpipe.core.schedule import Schedule
+from tfpipe.errors import DataWarning
 from tfpipe.kernels import hashing
 
-_ORDER, _EXAMPLES = range(2)
+_ORDER, _EXAMPLES, _BATCHES = range(3)
 _MAX_STEPS = 2**62
+_ALL = np.empty(0, np.int64)
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
+@dataclasses.dataclass(slots=True)
 class Step:
     """One shard's part of one batch.
 
@@ -20,11 +28,15 @@ class Step:
         ids: int64 `[B]`, the examples.
         real: how many of them come before the repeated rows of `remainder="pad"`.
         key: a hash of the seed, the stream and the pass.
+        group: the number of the batch's group in the plan.
+        global_ids: the examples of all shards, where the plan has lengths; otherwise `ids`.
     """
 
     ids: np.ndarray
     real: int
     key: int
+    group: int
+    global_ids: np.ndarray
 
     def seeds(self) -> np.ndarray:
         """Returns uint64 `[B]`: each example's seed in this pass, whatever batch or shard it falls in."""
@@ -36,30 +48,75 @@ class Step:
 
 
 class Plan:
-    """Steps count from 0 through all passes. A step costs the same wherever it is, and nothing is stored.
+    """Steps count from 0 through all passes. A step costs the same wherever it is, and no pass is stored.
 
     Args:
         examples: how many there are; their ids are `range(examples)`.
         stream: tells apart loaders that share a seed.
+        lengths: int64 `[examples]` of the field that decides the bucket, after any truncation.
+        selection: the examples to load, by default all.
     """
 
-    def __init__(self, schedule: Schedule, examples: int, stream: int = 0) -> None:
-        if examples == 0:
-            raise ValueError("There are no examples to load.")
-        self.schedule, self.examples = schedule, examples
-        whole, left = divmod(examples, schedule.batch_size)
-        self.steps_per_epoch = whole + (left > 0 and schedule.remainder != "drop")
-        if not self.steps_per_epoch:
-            raise ValueError(
-                f'batch_size={schedule.batch_size} with remainder="drop" leaves nothing of {examples} examples: '
-                'use a smaller batch_size, or remainder="keep" or "pad".'
-            )
-        self.max_rows = schedule.batch_size // schedule.shard[1]
-        self.static_rows: int | None = self.max_rows
-        if schedule.remainder == "keep" and left:
-            self.static_rows = None if whole else left
+    def __init__(
+        self,
+        schedule: Schedule,
+        examples: int,
+        stream: int = 0,
+        *,
+        lengths: np.ndarray | None = None,
+        selection: Selection | None = None,
+    ) -> None:
+        self.schedule, self.lengths, self.selection = schedule, lengths, selection or Selection()
+        self._members, self.groups = self._group(examples)
+        self._check_rows()
+        dropping = schedule.remainder == "drop"
+        batches = (group.size // group.rows if dropping else -(-group.size // group.rows) for group in self.groups)
+        self._first_batches = list(itertools.accumulate(batches, initial=0))
+        self.steps_per_epoch = self._first_batches.pop()
+        if dropping:
+            self._report_unseen()
+        sizes = {rows for group in self.groups for rows in self.batch_sizes(group)}
+        self.max_rows = max(sizes)
+        self.static_rows = self.max_rows if len(sizes) == 1 else None
         self._key = hashing.fold(hashing.from_seed(schedule.seed), stream)
         self.total_steps = self._total_steps()
+
+    def _group(self, examples: int) -> tuple[np.ndarray, list[Group]]:
+        kept, buckets = self.selection.ids, self.schedule.buckets
+        if not (examples if kept is None else len(kept)):
+            raise ValueError(
+                "There are no examples to load" + (f": all {examples:,} are dropped." if examples else ".")
+            )
+        if buckets is None:
+            size = examples if kept is None else len(kept)
+            return _ALL if kept is None else kept, [Group(0, size, self.schedule.batch_size, None)]
+        if self.lengths is None:
+            raise ValueError(f"buckets={buckets!r} needs examples of varying length, and these have one shape.")
+        lengths = self.lengths if kept is None else self.lengths[kept]
+        members, found = groups.into_buckets(buckets, self.schedule.batch_size, lengths)
+        return members if kept is None else kept[members], found
+
+    def _check_rows(self) -> None:
+        shards = self.schedule.shard[1]
+        for group in self.groups:
+            if group.rows % shards:
+                raise ValueError(
+                    f"tokens gives batches of {group.rows} rows at length {group.limit}, which do not divide among "
+                    f"shard={self.schedule.shard}: set multiple={shards} in Buckets."
+                )
+
+    def _report_unseen(self) -> None:
+        unseen = [group for group in self.groups if group.size < group.rows]
+        cure = 'use smaller batches, or remainder="keep" or "pad"'
+        if len(unseen) == len(self.groups):
+            raise ValueError(
+                f'remainder="drop" leaves nothing of {sum(group.size for group in unseen):,} examples in batches '
+                f"of {min(group.rows for group in unseen):,}: {cure}."
+            )
+        if unseen:
+            where = ", ".join(f"{group.size:,} up to length {group.limit:,}" for group in unseen)
+            message = f'With remainder="drop", buckets smaller than a batch are never seen ({where}): {cure}.'
+            warnings.warn(message, DataWarning, stacklevel=4)
 
     def _total_steps(self) -> int | None:
         """Returns the stream's end, or None if there is none."""
@@ -76,14 +133,65 @@ class Plan:
             )
         return total
 
+    def batch_sizes(self, group: Group) -> set[int]:
+        """Returns the numbers of rows that a shard's batches of this group can have."""
+        whole, left = divmod(group.size, group.rows)
+        sizes = {group.rows // self.schedule.shard[1]} if whole or self.schedule.remainder == "pad" else set()
+        return sizes | ({left} if left and self.schedule.remainder == "keep" else set())
+
+    def members(self, group: Group) -> np.ndarray:
+        """Returns a group's examples."""
+        return self._members[group.start : group.start + group.size] if len(self._members) else np.arange(group.size)
+
     def step(self, number: int) -> Step:
+        schedule = self.schedule
         epoch, batch = divmod(number, self.steps_per_epoch)
-        key = hashing.fold(self._key, epoch)
-        first = batch * self.schedule.batch_size + self.schedule.shard[0] * self.max_rows
-        real = min(max(self.examples - first, 0), self.max_rows)
-        positions = np.arange(first, first + (real if self.schedule.remainder == "keep" else self.max_rows))
-        if real < len(positions):
-            positions %= self.examples
-        if self.schedule.shuffle:
-            positions = hashing.shuffled_each(positions, self.examples, hashing.fold(hashing.fold(key, _ORDER), 0))
-        return Step(positions, real, key)
+        mixed = schedule.shuffle and schedule.buckets is not None
+        key, batch = _key_and_batch(self._key, epoch, batch, self.steps_per_epoch if mixed else 0)
+        index = bisect.bisect_right(self._first_batches, batch) - 1
+        start, size, rows, _ = self.groups[index]
+        first = (batch - self._first_batches[index]) * rows
+        real = min(size - first, rows)
+        shard, shards = schedule.shard
+        own = real if schedule.remainder == "keep" else rows // shards
+        source = self._members, start, size, first, real, bool(schedule.shuffle), key, index
+        if shards > 1 and self.lengths is not None:
+            # Every shard must pad to the same length, so each looks at the whole batch.
+            whole = _ids(0, rows, *source)
+            ids = whole[shard * own : (shard + 1) * own]
+        else:
+            whole = ids = _ids(shard * own, own, *source)
+        return Step(ids, min(max(real - shard * own, 0), own), key, index, whole)
+
+
+@jit
+def _key_and_batch(key: int, epoch: int, batch: int, shuffled_among: int) -> tuple[int, int]:
+    key = hashing.fold(key, epoch)
+    return key, hashing.shuffled(batch, shuffled_among, hashing.fold(key, _BATCHES)) if shuffled_among else batch
+
+
+@jit
+def _ids(
+    row: int,
+    rows: int,
+    members: np.ndarray,
+    start: int,
+    size: int,
+    first: int,
+    real: int,
+    shuffle: bool,
+    key: int,
+    group: int,
+) -> np.ndarray:
+    """Returns `rows` ids from `row` on, of the batch that holds a group's places from `first` to `first + real`."""
+    ids = np.arange(row, row + rows)
+    if row + rows > real:
+        # Repeats come from the same batch, so that they never lengthen it.
+        ids %= real
+    ids += first
+    if shuffle:
+        ids = hashing.shuffled_each(ids, size, hashing.fold(hashing.fold(key, _ORDER), group))
+    if len(members):
+        for i in range(rows):
+            ids[i] = members[start + ids[i]]
+    return ids

@@ -5,9 +5,9 @@ import math
 import os
 
 from tfpipe import _options
+from tfpipe.core.buckets import MAX_BATCH_SIZE, Buckets
 
 REMAINDERS = ("keep", "drop", "pad")
-MAX_BATCH_SIZE = 1 << 24
 MAX_WORKERS = 1024
 # Kernels are bound by memory well before this, and every worker holds a batch.
 _DEFAULT_WORKERS = 8
@@ -28,6 +28,8 @@ class Schedule:
         start_step: begin the stream at this batch, without building the earlier ones. Needs `epochs`.
         remainder: `"keep"` a short last batch, `"drop"` it, or `"pad"` it with repeated rows. With `"pad"`
             every batch has a float32 `weight`, which is 0 for those rows.
+        buckets: batch examples of similar length. Each bucket has its own remainder, and shuffling mixes both
+            the members of its batches and the batches of all buckets.
         shard: `(i, n)` yields the i-th of n equal slices of every global batch.
         workers: batches built at once. By default one a core, up to 8. Never changes the data.
         max_unconsumed: most examples built ahead of the consumer, rounded down to whole batches but at least
@@ -40,7 +42,7 @@ class Schedule:
     epochs: float | None = None
     start_step: int = 0
     remainder: str = "keep"
-    _: dataclasses.KW_ONLY
+    buckets: Buckets | None = None
     shard: tuple[int, int] = (0, 1)
     workers: int | None = None
     max_unconsumed: int | None = None
@@ -59,6 +61,7 @@ class Schedule:
         if self.max_unconsumed is not None:
             _options.settle(self, max_unconsumed=_options.integer("max_unconsumed", self.max_unconsumed, 1))
         self._check_epochs()
+        self._check_buckets()
         self._check_shard()
 
     def _check_epochs(self) -> None:
@@ -71,6 +74,14 @@ class Schedule:
             epochs = int(self.epochs or 0) if whole else self.epochs
             _options.settle(self, epochs=_options.integer("epochs", epochs, 1))
 
+    def _check_buckets(self) -> None:
+        if not isinstance(self.buckets, Buckets | None):
+            raise TypeError(f"buckets={self.buckets!r} is not allowed: use tfpipe.Buckets((100, 400)).")
+        if self.buckets is not None and self.buckets.longest_first and self.shuffle:
+            raise ValueError(
+                "longest_first=True fixes the order, so it cannot be used with shuffle=True: turn one off."
+            )
+
     def _check_shard(self) -> None:
         if not isinstance(self.shard, tuple | list) or len(self.shard) != 2:
             raise ValueError(f"shard={self.shard!r} is not allowed: use (index, count), such as (0, 4).")
@@ -78,7 +89,8 @@ class Schedule:
         index = _options.integer("shard index", self.shard[0], 0)
         if index >= count:
             raise ValueError(f"shard={self.shard!r} is not allowed: use an index from 0 to {count - 1}.")
-        if self.batch_size % count:
+        # A token budget decides the rows itself, and the plan checks those.
+        if self.batch_size % count and (self.buckets is None or self.buckets.tokens is None):
             raise ValueError(
                 f"batch_size={self.batch_size} is global and does not divide among shard={self.shard!r}: "
                 f"use a multiple of {count}."
@@ -97,6 +109,10 @@ class Schedule:
             return workers, _DEFAULT_QUEUE
         ahead = max(self.max_unconsumed // rows, 1)
         return min(workers, ahead), max(ahead - workers, 0)
+
+    def spare_buffers(self) -> int:
+        """Returns how many output buffers are in use at once: those built ahead, and two with the consumer."""
+        return sum(self.concurrency(max(self.batch_size // self.shard[1], 1))) + 2
 
 
 def check_schedule(schedule: object) -> None:

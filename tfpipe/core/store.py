@@ -17,7 +17,7 @@ from tqdm.auto import tqdm
 from tfpipe.core import store_file
 from tfpipe.core.store_file import Example, Store
 
-_FORMAT = 1
+_FORMAT = 2
 _DATA, _MANIFEST = "data.mdb", "manifest.json"
 
 # LMDB allows one environment for each file and process.

@@ -13,27 +13,14 @@ from typing import Any, NamedTuple
 import lmdb
 import numpy as np
 
+from tfpipe.kernels.ragged import Ragged
+
 _CHUNK_BYTES = 8 << 20
 # Values under half a page (at most 32 KiB) live inside the tree's pages, which do move.
 _MIN_CHUNK_BYTES = 32 << 10
 _ALIGNMENT = 8
 
 Example = Mapping[str, Any]
-
-
-class Ragged(NamedTuple):
-    """A field whose first axis varies. Example i starts at `values[starts[i]]` and has `lengths[i]` rows."""
-
-    values: np.ndarray
-    starts: np.ndarray
-    lengths: np.ndarray
-    row_shape: tuple[int, ...]
-
-    def get(self, example: int) -> np.ndarray:
-        """Returns a read-only `[length, *row_shape]` view."""
-        shape = (int(self.lengths[example]), *self.row_shape)
-        offset = int(self.starts[example]) * self.values.itemsize
-        return np.ndarray(shape, self.values.dtype, self.values, offset)
 
 
 class Store(NamedTuple):

@@ -6,21 +6,20 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfpipe import _options
 from tfpipe.builders.event_builder import EventBuilder
-from tfpipe.core import bridge, store
+from tfpipe.core import bridge, groups, store, supervised
+from tfpipe.core.padding import Widths
 from tfpipe.core.plan import Plan, Step
 from tfpipe.core.schedule import Schedule, check_schedule
 from tfpipe.core.store_file import Store
-from tfpipe.events import prepared
-from tfpipe.events.frames import Framing, make_framer, own_copy
+from tfpipe.events import frame_sources, prepared
+from tfpipe.events.frames import Framing, make_framer
 from tfpipe.events.user_framing import UserFraming
-from tfpipe.formats.recording import COLUMNS
-from tfpipe.kernels.buffers import BufferPool
-from tfpipe.kernels.framer import Framer, OutsideSensorError
-from tfpipe.kernels.framing import ByDuration, EventBatch
-
-# Builds a step's frames, given its examples' places in the store.
-_FrameSource = Callable[[np.ndarray, Step], np.ndarray]
+from tfpipe.kernels import masks
+from tfpipe.kernels.buffers import check_size
+from tfpipe.kernels.framer import Framer
+from tfpipe.kernels.ragged import Ragged
 
 
 def load(
@@ -37,135 +36,126 @@ def load(
     data_format: str | None = None,
     backend: str = "auto",
     cache_key: str | None = None,
+    lengths: Callable[..., int] | None = None,
+    variable_length: bool | None = None,
+    keep_steps: int | None = None,
+    balance: bool = False,
+    inputs: Any = None,
 ) -> tf.data.Dataset:
     """Returns batches of frames, made on the fly. The dataset is prepared and cached on first use.
 
     Args:
         name: `"dvs128_gesture"`, `"cifar10_dvs"`, `"n_caltech101"` or `"n_mnist"`.
         split: `"train"`, `"test"`, `"all"`, or a TFDS slice such as `"train[:90%]"`.
-        framing: `ByCount`, `ByTime`, or a function of `(events, height, width)` that returns one shape.
+        framing: `ByCount`, `ByTime`, `ByDuration`, or a function of `(events, height, width)`.
             If the function has a parameter `rng`, it gets a NumPy generator seeded by the schedule.
-        schedule: batch size, order, length, shard and resume.
+        schedule: batch size, buckets, order, length, shard and resume.
         data_dir: TFDS's folder for prepared data, by default `~/tensorflow_datasets`.
         manual_dir: a folder with the publisher's archives or their extracted folders. Without it they are
             downloaded, where the publisher allows that.
         cache_dir: the folder of the disposable cache, by default `$TFPIPE_CACHE_DIR` or `~/.cache/tfpipe`.
         as_supervised: yield `(frames, label)`, and `weight` third if there is one, as Keras takes them.
+            Where the length varies, the first part is a dict of `frames` and a uint8 `frames_mask`.
         dtype, data_format, backend: as in `to_frames`.
         cache_key: keep a framing function's results in the cache under this name. Change it whenever the
             function changes.
+        lengths: a function of `(events, height, width)` that gives the framing function's length. Buckets and
+            shards need it in advance, unless the results are cached.
+        variable_length: whether a framing function's first axis varies. By default it is tried on the dataset's
+            shortest and longest recordings.
+        keep_steps: keep this many frames, in order, drawn anew for each pass and example.
+        balance, inputs: as in `sequences.load`.
 
     Returns:
         A dataset of dicts: `frames` `[B, T, H, W, 2]` (or `[B, T, 2, H, W]`), `label` int64 `[B]`, `id` string
-        `[B]`, and with `remainder="pad"` `weight` float32 `[B]`.
+        `[B]`, and with `remainder="pad"` `weight` float32 `[B]`. Where the length varies, frames are padded
+        with zeros, and come with `frames_length` int32 `[B]` and `frames_mask` bool `[B, T]`.
     """
     check_schedule(schedule)
-    cls = prepared.builder_class(name)
-    spare = sum(schedule.concurrency(schedule.batch_size // schedule.shard[1])) + 2
+    supervised.check_unused(as_supervised, inputs=inputs)
+    cls, spare = prepared.builder_class(name), schedule.spare_buffers()
     framer = make_framer(framing, cls.HEIGHT, cls.WIDTH, dtype, data_format, backend, spare)
-    _check_cache_key(cache_key, framer)
-    if isinstance(framing, ByDuration):
-        raise ValueError(f"framing={framing!r} gives recordings different lengths: use events.integrate for it.")
+    _check_function_options(framer, cache_key, lengths, variable_length)
+    keep = None if keep_steps is None else _options.integer("keep_steps", keep_steps, 1)
 
     builder = prepared.prepared_builder(cls, data_dir, manual_dir, cache_dir)
     events = prepared.open_events(builder, cache_dir)
     places = prepared.select(builder, split, events)
-    plan = Plan(schedule, len(places))
     if isinstance(framer, Framer):
-        build, shape = _from_kernel(framer, events), (framer.frames, *framer.format.shape)
+        source = frame_sources.from_kernel(framer, events, places)
     else:
-        frames_of = _from_function(framer, events)
-        if cache_key is not None:
-            frames_of = _cached(frames_of, builder, cache_dir, [cache_key, framer.format.dtype.name, data_format])
-        shape = frames_of(places[0], 0).shape
-        build = _stacked(frames_of, events, shape, framer.format.dtype, spare)
-    labels, ids = events.scalars["label"], events.scalars["id"]
+        options = [cache_key, framer.format.dtype.name, data_format]
+        cached = None if cache_key is None else _cached(framer, events, builder, cache_dir, options)
+        source = frame_sources.from_function(framer, events, places, cached, lengths, variable_length, spare)
+    plan, widths = _plan(
+        source, schedule, len(places), keep, lambda i: f"The {frame_sources.name_of(events, places[i])}"
+    )
+    if widths is not None:
+        check_size((1, widths.largest, *source.shape[1:]), framer.format.dtype)  # type: ignore[arg-type]
+    labels, ids, variable = events.scalars["label"][places], events.scalars["id"][places], source.shape[0] is None
 
     def fill(step: Step) -> dict[str, np.ndarray]:
-        rows = places[step.ids]
-        return {"frames": build(rows, step), "label": labels[rows], "id": ids[rows]}
+        frames, own = source.build(step, widths(step) if widths else None, keep)
+        batch = {"frames": frames, "label": labels[step.ids], "id": ids[step.ids]}
+        if variable:
+            held = np.minimum(own, min(frames.shape[1], keep or frames.shape[1])).astype(np.int32)
+            batch |= {"frames_length": held, "frames_mask": masks.on_host(held, frames.shape[1], time_major=False)}
+        return batch
 
-    specs = {
-        "frames": tf.TensorSpec(shape, framer.format.dtype),
-        "label": tf.TensorSpec((), tf.int64),
-        "id": tf.TensorSpec((), tf.string),
-    }
-    return bridge.to_dataset(plan, fill, specs, ("frames", "label") if as_supervised else None)
+    row = tf.TensorSpec((widths.static if widths else None, *source.shape[1:]), framer.format.dtype)
+    specs = bridge.padded_specs("frames", row) if variable else {"frames": row}
+    specs |= {"label": tf.TensorSpec((), tf.int64), "id": tf.TensorSpec((), tf.string)}
+    arrangement = supervised.Supervised.choose(specs, inputs, "label") if as_supervised else None
+    return bridge.to_dataset(plan, fill, specs, arrangement, balance=balance, widths=widths)
 
 
-def _check_cache_key(cache_key: str | None, framer: Framer | UserFraming) -> None:
-    if cache_key is None:
-        return
-    if not isinstance(cache_key, str) or not cache_key:
+def _plan(
+    source: frame_sources.FrameSource, schedule: Schedule, examples: int, keep: int | None, name: Callable[[int], str]
+) -> tuple[Plan, Widths | None]:
+    """Returns the plan, and the padded lengths where they are known before framing."""
+    buckets = schedule.buckets
+    if source.lengths is None:
+        if buckets is not None or schedule.shard[1] > 1:
+            raise ValueError(
+                "Buckets and shards need the framing function's lengths in advance: pass lengths=, a function of "
+                "(events, height, width), or cache the results with cache_key."
+            )
+        return Plan(schedule, examples), None
+    lengths = source.lengths if keep is None else np.minimum(source.lengths, keep)
+    if source.shape[0] is not None:
+        plan = Plan(schedule, examples)
+        return plan, Widths(plan, lengths, fixed=int(lengths[0]))
+    selection = groups.Selection()
+    if buckets is not None and buckets.cap is not None:
+        selection = groups.select({"frames": (lengths, buckets.cap)}, buckets.too_long, name)
+        lengths = np.minimum(lengths, buckets.cap)
+    plan = Plan(schedule, examples, lengths=lengths, selection=selection)
+    return plan, Widths(plan, lengths, leads=True)
+
+
+def _check_function_options(framer: Framer | UserFraming, cache_key: Any, lengths: Any, variable_length: Any) -> None:
+    if cache_key is not None and not (isinstance(cache_key, str) and cache_key):
         raise ValueError(f"cache_key={cache_key!r} is not allowed: use a name, such as 'halves-v1'.")
+    if lengths is not None and not callable(lengths):
+        raise TypeError(f"lengths={lengths!r:.60} is not allowed: use a function of (events, height, width).")
+    _options.choice("variable_length", variable_length, (None, True) if lengths else (None, False, True))
     if isinstance(framer, Framer):
-        raise ValueError(f"cache_key={cache_key!r} is for framing functions; built-in framing needs none.")
-    if framer.takes_rng:
+        for option, value in {"cache_key": cache_key, "lengths": lengths, "variable_length": variable_length}.items():
+            if value is not None:
+                raise ValueError(f"{option}={value!r} is for framing functions; built-in framing needs none.")
+    elif cache_key is not None and framer.takes_rng:
         raise ValueError(f"cache_key={cache_key!r} would freeze the draws of a function that takes rng: leave it out.")
 
 
-def _name(events: Store, place: int) -> str:
-    return f"example {events.scalars['id'][place].decode()}"
-
-
-def _from_kernel(framer: Framer, events: Store) -> _FrameSource:
-    t, x, y, p = columns = [events.arrays[name] for name in COLUMNS]
-    starts = np.stack([column.starts for column in columns], axis=1)
-
-    def build(rows: np.ndarray, _: Step) -> np.ndarray:
-        try:
-            return framer(EventBatch(t.values, x.values, y.values, p.values, starts[rows], t.lengths[rows]))
-        except OutsideSensorError as error:
-            raise ValueError(f"Framing {_name(events, rows[error.row])} failed: {error}.") from None
-
-    return build
-
-
-def _from_function(framer: UserFraming, events: Store) -> Callable[[int, int], np.ndarray]:
-    def frames_of(place: int, seed: int) -> np.ndarray:
-        t, x, y, p = (events.arrays[name].get(place) for name in COLUMNS)
-        return framer(own_copy(t, x, y, p, events.scalars["start_us"][place]), seed, _name(events, place))
-
-    return frames_of
-
-
 def _cached(
-    frames_of: Callable[[int, int], np.ndarray],
-    builder: EventBuilder,
-    cache_dir: prepared.Folder,
-    options: Any,
-) -> Callable[[int, int], np.ndarray]:
+    framer: UserFraming, events: Store, builder: EventBuilder, cache_dir: prepared.Folder, options: Any
+) -> Ragged:
     count = builder.info.splits.total_num_examples
-    results = store.open_store(
+    return store.open_store(
         cache_dir,
         f"{builder.name}_frames",
         key=[prepared.identity(builder), options],
         source=builder.info.metadata["preparation"],
-        examples=lambda: ({"frames": frames_of(place, 0)} for place in range(count)),
+        examples=lambda: ({"frames": frame_sources.call(framer, events, place, 0)} for place in range(count)),
         count=count,
     ).arrays["frames"]
-    return lambda place, _: results.get(place)
-
-
-def _stacked(
-    frames_of: Callable[[int, int], np.ndarray],
-    events: Store,
-    shape: tuple[int, ...],
-    dtype: np.dtype,
-    spare: int,
-) -> _FrameSource:
-    pool = BufferPool(spare)
-
-    def build(rows: np.ndarray, step: Step) -> np.ndarray:
-        out = pool.empty((len(rows), *shape), dtype)
-        for row, (place, seed) in enumerate(zip(rows.tolist(), step.seeds().tolist(), strict=True)):
-            frames = frames_of(place, seed)
-            if frames.shape != shape:
-                raise ValueError(
-                    f"The framing function returned the shape {frames.shape} for {_name(events, place)} and "
-                    f"{shape} for the first. It must return one shape."
-                )
-            out[row] = frames
-        return out
-
-    return build

@@ -116,7 +116,9 @@ def _read_shards(builder: EventBuilder) -> Iterator[dict[str, Any]]:
     try:
         for split in sorted(builder.info.splits):
             for example in builder.as_dataset(split, read_config=config).as_numpy_iterator():
-                yield example.pop("events") | example
+                columns = example.pop("events")
+                # Kept in the index, so that lengths by duration need no event to be read.
+                yield columns | example | {"span_us": int(columns["t"][-1]) if len(columns["t"]) else 0}
     except (tf.errors.DataLossError, tf.errors.NotFoundError, tf.errors.FailedPreconditionError) as error:
         cause = " ".join(error.message.split())
         raise DataError(

@@ -15,6 +15,17 @@ def allocate(size: int) -> np.ndarray:
     return np.empty(size, np.uint8)
 
 
+def check_size(shape: tuple[int, ...], dtype: np.dtype) -> int:
+    """Returns an array's bytes, unless they pass the limit."""
+    size = math.prod(shape) * dtype.itemsize
+    if size > MAX_BATCH_BYTES:
+        raise ValueError(
+            f"An array of shape {shape} and type {dtype} would take {size / 2**30:,.0f} GiB, and the limit "
+            f"is {MAX_BATCH_BYTES >> 30} GiB. Use fewer rows or steps; durations are in microseconds."
+        )
+    return size
+
+
 class BufferPool:
     """Hands out uninitialised arrays. A fresh one costs a page fault every 4 KiB, hence the reuse.
 
@@ -30,12 +41,10 @@ class BufferPool:
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         """Returns an aligned C-ordered array, whose memory returns here when its last view has gone."""
-        size = math.prod(shape) * dtype.itemsize
-        if size > MAX_BATCH_BYTES:
-            raise ValueError(
-                f"An array of shape {shape} and type {dtype} would take {size / 2**30:,.0f} GiB, and the limit "
-                f"is {MAX_BATCH_BYTES >> 30} GiB. Use fewer rows or steps; durations are in microseconds."
-            )
+        size = check_size(shape, dtype)
+        if dtype.kind in "OV":
+            # Strings and bfloat16 have no type code that a lease could declare.
+            return np.empty(shape, dtype)
         return np.asarray(_Lease(self._free, self._take(size + ALIGNMENT), shape, dtype))
 
     def _take(self, size: int) -> tuple[np.ndarray, int]:

@@ -11,6 +11,7 @@ import numpy as np
 from tfpipe import _options
 from tfpipe.kernels import buffers, cuda, frames_cpu, frames_cuda
 from tfpipe.kernels.framing import ByCount, ByDuration, EventBatch, Layout, Rule, encode_rule
+from tfpipe.kernels.ragged import EVERY_STEP
 
 BACKENDS = ("auto", "numba", "cupy")
 DATA_FORMATS = ("channels_last", "channels_first")
@@ -103,16 +104,21 @@ class Framer:
         """The number of frames, or None where it depends on the recording."""
         return None if isinstance(self.rule, ByDuration) else self.rule.frames
 
-    def __call__(self, batch: EventBatch, frames: int | None = None) -> np.ndarray:
-        """With `ByDuration`, recordings are padded with zeros or cut to `frames`; by default, the longest."""
+    def __call__(self, batch: EventBatch, frames: int | None = None, steps: np.ndarray | None = None) -> np.ndarray:
+        """Recordings are padded with zeros or cut to `frames`, by default the longest.
+
+        `steps`, int64 `[B, frames]`, chooses among each recording's frames. The others are never counted.
+        """
         rows = len(batch.counts)
-        if not isinstance(self.rule, ByDuration):
-            frames = self.rule.frames
-        elif frames is None:
+        frames = frames or self.frames
+        if frames is None:
+            assert isinstance(self.rule, ByDuration)
             times = (batch.column(0, row) for row in range(rows))
             frames = int(self.rule.lengths(np.array([int(t[-1]) - int(t[0]) if len(t) else 0 for t in times])).max())
         out = self._pool.empty((rows, frames, *self.format.shape), self._counted_as)
-        if not self._count(batch, *self._settings, out.reshape(rows, frames, -1)):
+        if not self._count(
+            batch, EVERY_STEP if steps is None else steps, *self._settings, out.reshape(rows, frames, -1)
+        ):
             for row in range(rows):
                 check_sensor(batch.column(1, row), batch.column(2, row), self.format.height, self.format.width, row)
             raise RuntimeError(f"The {self.backend} kernel refused events that are inside the sensor.")

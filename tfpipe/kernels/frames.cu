@@ -9,8 +9,7 @@ extern "C" __global__ void count_events(
     const COORD* __restrict__ x,
     const COORD* __restrict__ y,
     const unsigned char* __restrict__ p,
-    const long long* __restrict__ edges,  // [recordings, frames + 1] positions in x, y and p
-    unsigned frames,
+    const long long* __restrict__ windows,  // [recordings, frames, 2]: each frame's events in x, y and p
     unsigned height,
     unsigned width,
     unsigned y_step,
@@ -27,9 +26,9 @@ extern "C" __global__ void count_events(
   for (unsigned i = threadIdx.x; i < owned; i += blockDim.x) tally[i] = 0;
   __syncthreads();
 
-  const long long* edge = edges + blockIdx.x + blockIdx.x / frames;
-  const long long end = edge[1];
-  for (long long i = edge[0] + threadIdx.x; i < end; i += blockDim.x) {
+  const long long* window = windows + 2ull * blockIdx.x;
+  const long long end = window[1];
+  for (long long i = window[0] + threadIdx.x; i < end; i += blockDim.x) {
     // As unsigned numbers, negative coordinates and cells before the tile are too large as well.
     const unsigned column = x[i], row = y[i];
     if (column >= width || row >= height) {

@@ -9,7 +9,7 @@ and never read.
 import numpy as np
 
 from tfpipe._jit import inlined, jit
-from tfpipe.kernels.framing import EventBatch, Layout, frame_edges
+from tfpipe.kernels.framing import EventBatch, Layout, frame_windows
 from tfpipe.kernels.simd import LINE_BYTES, drain_line, fence, multiply_add, prefetch, rarely
 
 # Events whose cells are computed together, and those counted between two turns at the memory bus.
@@ -17,12 +17,14 @@ _BLOCK, _GROUP = 512, LINE_BYTES
 _PREFETCH_AHEAD = 2048
 
 
-def count_events(batch: EventBatch, rule: tuple[int, int], layout: Layout, limit: int, out: np.ndarray) -> bool:
+def count_events(
+    batch: EventBatch, steps: np.ndarray, rule: tuple[int, int], layout: Layout, limit: int, out: np.ndarray
+) -> bool:
     """Overwrites `out`, `[B, T, cells]`, with counts up to `limit`. False if an event is off the sensor."""
     # With 16 bits, a vector instruction computes twice as many cells.
     cells = np.empty(_BLOCK, np.uint16 if out.shape[2] <= 1 << 16 else np.uint32)
     # Plain tuples, because Numba types named ones in Python on every call.
-    return _count_batch(*batch, rule, tuple(layout), limit, cells, out)
+    return _count_batch(*batch, steps, rule, tuple(layout), limit, cells, out)
 
 
 @jit
@@ -33,6 +35,7 @@ def _count_batch(
     p: np.ndarray,
     starts: np.ndarray,
     counts: np.ndarray,
+    steps: np.ndarray,
     rule: tuple[int, int],
     layout: tuple[int, ...],
     limit: int,
@@ -41,14 +44,14 @@ def _count_batch(
 ) -> bool:
     rows, frames, size = out.shape
     lanes = LINE_BYTES // out.itemsize
-    edges = frame_edges(t, starts, counts, rule, frames)
+    windows = frame_windows(t, starts, counts, rule, steps, frames)
     tally, last_tally = np.zeros(size, np.uint8), np.zeros(size, np.uint8)
     wrapped, last_wrapped = np.empty((2, counts.max() // 256 + 1), np.uint32)
     last_frame, last_wraps = out[0, 0, :0], 0
     for row in range(rows):
         xs, ys, ps = x[starts[row, 1] :], y[starts[row, 2] :], p[starts[row, 3] :]
         for frame in range(frames):
-            begin, end = edges[row, frame], edges[row, frame + 1]
+            begin, end = windows[row, frame, 0], windows[row, frame, 1]
             drained, stop = _whole_lines(last_frame)
             share = ((stop - drained) // lanes // ((end - begin) // _GROUP + 1) + 1) * lanes
             wraps = 0

@@ -99,46 +99,53 @@ class Layout(NamedTuple):
 
 
 def encode_rule(rule: Rule) -> tuple[int, int]:
-    """Returns a rule as the two integers that `frame_edges` takes."""
+    """Returns a rule as the two integers that `frame_windows` takes."""
     if isinstance(rule, ByDuration):
         return _DURATION, rule.microseconds
     return _COUNT if isinstance(rule, ByCount) else _TIME, rule.frames
 
 
 @jit
-def frame_edges(
-    times: np.ndarray, starts: np.ndarray, counts: np.ndarray, rule: tuple[int, int], frames: int
+def frame_windows(
+    times: np.ndarray, starts: np.ndarray, counts: np.ndarray, rule: tuple[int, int], steps: np.ndarray, frames: int
 ) -> np.ndarray:
-    """Returns int64 `[B, frames + 1]`: frame j of a recording holds its events from edge j to edge j + 1.
+    """Returns int64 `[B, frames, 2]`: the first event of each output frame, and the one after its last.
 
-    Frames past a recording's own number are empty. Bisection touches few times, so the widest column
-    is hardly read.
+    `steps`, `[B, frames]`, says which of a recording's own frames each one is; if empty, they come in order.
+    Those that the recording lacks, and -1, are empty. Bisection touches few times, so the widest column is
+    hardly read.
     """
     kind, parameter = rule
-    edges = np.empty((len(counts), frames + 1), np.int64)
+    windows = np.zeros((len(counts), frames, 2), np.int64)
     for row in range(len(counts)):
         t = times[starts[row, 0] : starts[row, 0] + counts[row]]
-        edges[row] = len(t)
         if len(t) == 0:
             continue
-        if kind == _COUNT:
-            for j in range(frames):
-                edges[row, j] = j * (len(t) // frames)
-            continue
-        first = int(t[0])
-        span = int(t[-1]) - first
-        if kind == _TIME:
-            step, own_frames = span // frames, frames
+        span = int(t[-1]) - int(t[0])
+        if kind == _DURATION:
+            size, own_frames = parameter, max(-(-span // parameter), 1)
         else:
-            step, own_frames = parameter, max(-(-span // parameter), 1)
-        low = 0
-        for j in range(min(own_frames, frames + 1)):
-            high = len(t)
-            while low < high:
-                middle = (low + high) >> 1
-                if t[middle] < first + j * step:
-                    low = middle + 1
-                else:
-                    high = middle
-            edges[row, j] = low
-    return edges
+            size, own_frames = (len(t) if kind == _COUNT else span) // parameter, parameter
+        last, end = -1, 0
+        for j in range(frames):
+            step = steps[row, j] if len(steps) else j
+            if 0 <= step < own_frames:
+                begin = end if step == last + 1 else _boundary(t, kind, step * size)
+                last, end = step, len(t) if step == own_frames - 1 else _boundary(t, kind, (step + 1) * size)
+                windows[row, j] = begin, end
+    return windows
+
+
+@jit
+def _boundary(t: np.ndarray, kind: int, offset: int) -> int:
+    """Returns the first event that is at least `offset` events, or microseconds, from the start."""
+    if kind == _COUNT:
+        return offset
+    low, high, time = 0, len(t), int(t[0]) + offset
+    while low < high:
+        middle = (low + high) >> 1
+        if t[middle] < time:
+            low = middle + 1
+        else:
+            high = middle
+    return low

@@ -1,0 +1,33 @@
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tfpipe import sequences
+
+
+@given(
+    lengths=st.lists(st.integers(0, 40), max_size=30),
+    steps=st.none() | st.integers(0, 45),
+    time_major=st.booleans(),
+    dtype=st.sampled_from(["int32", "int64", "uint8"]),
+)
+def test_masks_on_the_host_and_the_gpu(backend, lengths, steps, time_major, dtype):
+    library = np if backend == "numba" else sys.modules["cupy"]
+    result = sequences.mask(library.asarray(np.array(lengths, dtype)), steps, time_major=time_major)
+    assert isinstance(result, library.ndarray)
+    result = result if library is np else library.asnumpy(result)
+    width = max(lengths, default=0) if steps is None else steps
+    assert result.dtype == bool and result.shape == ((width, len(lengths)) if time_major else (len(lengths), width))
+    assert (result.T if time_major else result).tolist() == [[t < length for t in range(width)] for length in lengths]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [(([1.5],), "float64"), (([[1]],), r"shape \(1, 1\)"), (([1], -1), "steps=-1"), (([10**12],), "limit is 32 GiB")],
+)
+def test_bad_lengths(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        sequences.mask(*arguments)

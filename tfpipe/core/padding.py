@@ -1,0 +1,81 @@
+"""How wide a padded field is in each batch, and what a loader's batches come to."""
+
+import dataclasses
+
+import numpy as np
+
+from tfpipe.core.plan import Plan, Step
+
+
+class Widths:
+    """The padded length of one field.
+
+    Args:
+        lengths: int64 `[examples]`, after any truncation.
+        fixed: one width for every batch.
+        leads: whether these are the lengths that decide the bucket.
+    """
+
+    def __init__(self, plan: Plan, lengths: np.ndarray, fixed: int | None = None, leads: bool = False) -> None:
+        self.lengths = lengths
+        self._by_group: list[int] = []
+        buckets = plan.schedule.buckets
+        if fixed is not None:
+            self._by_group = [fixed] * len(plan.groups)
+        elif buckets is not None and buckets.pad_to == "bucket":
+            # Another field gets its own longest in the bucket: one shape still, without growing to the limit.
+            self._by_group = [(g.limit or 0) if leads else int(lengths[plan.members(g)].max()) for g in plan.groups]
+        self.static = self._by_group[0] if len(set(self._by_group)) == 1 else None
+        self.largest = max(self._by_group) if self._by_group else int(lengths.max())
+
+    def __call__(self, step: Step) -> int:
+        return self._by_group[step.group] if self._by_group else int(self.lengths[step.global_ids].max())
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """What one pass of a loader holds. The tuples have an entry for each bucket that is not empty.
+
+    Attributes:
+        limits: the buckets' limits, or `(None,)` without buckets.
+        examples: how many each holds.
+        rows: rows in its full global batches.
+        left_out: its examples that `remainder="drop"` leaves out of each pass.
+        truncated, dropped: examples that `too_long`, or a span's `cut_off`, cut or removed.
+        shapes: the number of different (rows, padded length) of the leading field in the first pass.
+        padding: the share of that field's steps in the first pass that are padding or repeated rows. `shapes`
+            and `padding` are None where the lengths are not known in advance.
+    """
+
+    steps_per_epoch: int
+    limits: tuple[int | None, ...]
+    examples: tuple[int, ...]
+    rows: tuple[int, ...]
+    left_out: tuple[int, ...]
+    truncated: int
+    dropped: int
+    shapes: int | None
+    padding: float | None
+
+
+def summarise(plan: Plan, widths: Widths | None) -> Report:
+    shapes, padding = None, None
+    if widths is not None:
+        seen, data, total = set(), 0, 0
+        for step in map(plan.step, range(plan.steps_per_epoch)):
+            width = widths(step)
+            seen.add((len(step.ids), width))
+            data += int(widths.lengths[step.ids[: step.real]].sum())
+            total += len(step.ids) * width
+        shapes, padding = len(seen), 1 - data / total if total else 0.0
+    return Report(
+        steps_per_epoch=plan.steps_per_epoch,
+        limits=tuple(group.limit for group in plan.groups),
+        examples=tuple(group.size for group in plan.groups),
+        rows=tuple(group.rows for group in plan.groups),
+        left_out=tuple(g.size % g.rows if plan.schedule.remainder == "drop" else 0 for g in plan.groups),
+        truncated=plan.selection.truncated,
+        dropped=plan.selection.dropped,
+        shapes=shapes,
+        padding=padding,
+    )

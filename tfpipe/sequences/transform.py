@@ -1,0 +1,269 @@
+"""The second door: buckets, padding and masks for any `tf.data.Dataset`, on `bucket_by_sequence_length`."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfpipe.core import bridge, groups, supervised
+from tfpipe.core.buckets import Buckets
+from tfpipe.core.plan import Plan
+from tfpipe.core.schedule import Schedule
+from tfpipe.sequences import columns, elements, options
+
+_Batch = dict[str, tf.Tensor]
+
+
+def bucket(
+    buckets: Buckets,
+    batch_size: int,
+    length_of: Any = None,
+    *,
+    max_lengths: Mapping[Any, int] | None = None,
+    pad_values: Mapping[Any, Any] | None = None,
+    remainder: str = "keep",
+    lengths: Any = None,
+    balance: bool = False,
+    as_supervised: bool = False,
+    inputs: Any = None,
+    targets: Any = None,
+) -> Callable[[tf.data.Dataset], tf.data.Dataset]:
+    """Returns a transformation for `dataset.apply` that batches examples of similar length.
+
+    A batch comes as soon as its bucket is full, so shuffle first. Every tensor whose first axis is unknown is
+    padded on its own, and `f` in a dict gets `f_length` and `f_mask` beside it. Batches keep the elements'
+    structure; a padded tensor outside a dict becomes a dict of `values`, `values_length` and `values_mask`.
+    A `weight` goes into a dict, or at the end of a tuple.
+
+    Args:
+        buckets, batch_size, remainder: as in `Schedule`. The remainder is that of each bucket.
+        length_of: the field that decides the bucket: a key, a position in a tuple, or a path such as
+            `"0/tokens"`. Name several that are always equally long to pad and truncate them together.
+        max_lengths, pad_values, balance: as in `load`. With `pad_to="bucket"`, only the fields in `length_of`
+            and `max_lengths` have fixed widths.
+        lengths: every example's length, in any order. With it `len(dataset)` is exact, `Buckets.auto` works, and
+            examples that are too long are found when the pipeline is built.
+        as_supervised, inputs, targets: as in `load`. Pairs are taken as `(inputs, targets)` by default.
+    """
+    if not isinstance(buckets, Buckets):
+        raise TypeError(f"buckets={buckets!r} is not allowed: use tfpipe.Buckets((100, 400)).")
+    if buckets.longest_first:
+        raise ValueError("longest_first=True needs all examples at once: use sequences.load or events.load.")
+    if buckets.count is not None and lengths is None:
+        raise ValueError("Buckets.auto chooses limits from the data: give sequences.bucket lengths= as well.")
+    schedule = Schedule(batch_size, remainder=remainder, buckets=buckets)
+    supervised.check_unused(as_supervised, inputs=inputs, targets=targets)
+
+    def apply(dataset: tf.data.Dataset) -> tf.data.Dataset:
+        structure = dataset.element_spec
+        fields = _Fields.of(structure, length_of, max_lengths, pad_values, buckets)
+        if dataset.cardinality() == 0 if tf.executing_eagerly() else False:
+            raise ValueError("There are no examples to batch: the dataset is empty.")
+        limits, steps = (buckets.max_lengths, None) if lengths is None else _plan(schedule, lengths, fields)
+        rows = [buckets.rows(limit, batch_size) for limit in limits]
+        weighted = balance or remainder == "pad"
+        options.check_free(fields.specs, ["weight"] * weighted)
+
+        caps = dict.fromkeys(fields.leads, limits[-1]) | fields.fixed
+        examples = _within_limits(
+            dataset, fields, caps, buckets.too_long, counted=lengths is not None and not fields.fixed
+        )
+        batches = examples.bucket_by_sequence_length(
+            bridge.unconverted(lambda example: example[f"{fields.leads[0]}_length"]),
+            # TensorFlow's boundaries are exclusive, and its last bucket has none.
+            [limit + 1 for limit in limits],
+            [*rows, 1],
+            padded_shapes={name: fields.padded_shape(name, spec) for name, spec in examples.element_spec.items()},
+            padding_values={name: fields.value(name, spec) for name, spec in examples.element_spec.items()},
+            drop_remainder=remainder == "drop",
+        )
+        batches = batches.map(bridge.unconverted(lambda batch: _finish(batch, fields, schedule, limits, rows, balance)))
+        if steps is not None:
+            batches = batches.apply(tf.data.experimental.assert_cardinality(steps))
+        if as_supervised:
+            specs = {name: spec for name, spec in batches.element_spec.items() if name != "weight" or not weighted}
+            arrangement = _for_keras(structure, specs, fields, inputs, targets)
+            return batches.map(bridge.unconverted(lambda batch: arrangement.arrange(batch, weighted)))
+
+        def restore(batch: _Batch) -> Any:
+            result = elements.rebuild(structure, batch, fields.padded)
+            if weighted:
+                return result | {"weight": batch["weight"]} if isinstance(result, dict) else (*result, batch["weight"])
+            return result
+
+        return batches.map(bridge.unconverted(restore))
+
+    return apply
+
+
+@dataclasses.dataclass(frozen=True)
+class _Fields:
+    """The flat fields, those that are padded, those that decide the bucket, and the users' widths and values."""
+
+    specs: dict[str, tf.TensorSpec]
+    padded: list[str]
+    leads: list[str]
+    fixed: dict[str, int]
+    values: dict[str, Any]
+
+    @classmethod
+    def of(cls, structure: Any, length_of: Any, max_lengths: Any, pad_values: Any, buckets: Buckets) -> "_Fields":
+        specs = elements.dense_specs(structure)
+        named = [elements.resolve(name, specs) for name in options.as_names(length_of)]
+        fixed, values = (
+            {elements.resolve(name, specs): value for name, value in options.mapping(option, given).items()}
+            for option, given in (("max_lengths", max_lengths), ("pad_values", pad_values))
+        )
+        chosen = {*named, *fixed, *values}
+        padded = [name for name, spec in specs.items() if spec.shape.rank and (spec.shape[0] is None or name in chosen)]
+        options.check_names("pad_values", values, padded)
+        options.check_free(specs, [name + suffix for name in padded for suffix in ("_length", "_mask")])
+        leads = options.leading(named, padded, required=True)
+        return cls(specs, padded, leads, options.fixed_widths(fixed, padded, leads, buckets), values)
+
+    def padded_shape(self, name: str, spec: tf.TensorSpec) -> tf.TensorShape:
+        return tf.TensorShape([self.fixed.get(name), *spec.shape[1:]]) if name in self.padded else spec.shape
+
+    def value(self, name: str, spec: tf.TensorSpec) -> tf.Tensor:
+        return tf.constant(
+            columns.pad_value(name, np.dtype(spec.dtype.as_numpy_dtype), self.values.get(name)), spec.dtype
+        )
+
+
+def _plan(schedule: Schedule, lengths: Any, fields: _Fields) -> tuple[Sequence[int], int]:
+    """Returns the limits and the number of batches, by the arithmetic that the loaders use."""
+    buckets, given = schedule.buckets, np.asarray(lengths)
+    assert buckets is not None
+    if given.ndim != 1 or not given.size or given.dtype.kind not in "iu" or given.min() < 0:
+        raise ValueError(f"lengths={lengths!r:.60} is not allowed: use one integer of at least 0 for each example.")
+    if fields.fixed and buckets.too_long == "drop":
+        raise ValueError('lengths cannot tell how many examples max_lengths drops: use too_long="truncate".')
+    known, selection = given.astype(np.int64), groups.Selection()
+    if buckets.cap is not None:
+        limited = {fields.leads[0]: (known, buckets.cap)}
+        selection = groups.select(limited, buckets.too_long, lambda example: f"Example {example} in lengths")
+        known = np.minimum(known, buckets.cap)
+    plan = Plan(schedule, len(known), lengths=known, selection=selection)
+    return groups.limits_for(buckets, known if selection.ids is None else known[selection.ids]), plan.steps_per_epoch
+
+
+def _within_limits(
+    dataset: tf.data.Dataset, fields: _Fields, caps: Mapping[str, int], too_long: str, counted: bool
+) -> tf.data.Dataset:
+    """Returns flat dicts with lengths. Unless that is `counted` already, it reports what was too long."""
+    tally = _Tally(too_long, caps) if too_long != "error" and not counted else None
+
+    def measure(number: tf.Tensor, element: Any) -> tuple[_Batch, tf.Tensor]:
+        example = elements.flatten(element)
+        sizes = {name: tf.shape(example[name])[0] for name in fields.padded}
+        name = example["id"] if "id" in example and example["id"].shape.rank == 0 else number
+        checks = [
+            _require(
+                sizes[field] == sizes[fields.leads[0]],
+                "Example {} has lengths {} and {} in length_of.",
+                name,
+                sizes[fields.leads[0]],
+                sizes[field],
+            )
+            for field in fields.leads[1:]
+        ]
+        if too_long == "error":
+            text = "Example {} is too long: its {} has length {} and the limit is {}. Raise it, or set too_long."
+            checks += [
+                _require(sizes[field] <= cap, text, name, field, sizes[field], cap) for field, cap in caps.items()
+            ]
+        over = tf.reduce_any([sizes[field] > cap for field, cap in caps.items()])
+        with tf.control_dependencies(checks + ([tally.count(over)] if tally else [])):
+            for field in fields.padded:
+                cut = too_long == "truncate" and field in caps
+                example[field] = example[field][: caps[field]] if cut else example[field]
+                example[f"{field}_length"] = tf.identity(tf.minimum(sizes[field], caps[field]) if cut else sizes[field])
+        return example, over
+
+    measured = dataset.enumerate().map(bridge.unconverted(measure))
+    if too_long == "drop":
+        measured = measured.filter(bridge.unconverted(lambda _, over: ~over))
+    examples = measured.map(bridge.unconverted(lambda example, _: example))
+    if tally:
+        return examples.concatenate(
+            tf.data.Dataset.from_generator(tally.report, output_signature=examples.element_spec)
+        )
+    return examples
+
+
+def _require(condition: tf.Tensor, text: str, *values: Any) -> Any:
+    """The message's parts go to the assertion as they are, so that nothing is formatted for sound examples."""
+    parts = itertools.chain.from_iterable(itertools.zip_longest(text.split("{}"), values))
+    return tf.debugging.Assert(
+        condition, [part.strip() if isinstance(part, str) else part for part in parts if part is not None]
+    )
+
+
+class _Tally:
+    """Counts the examples that are too long as they pass, and reports them at the end of the data."""
+
+    def __init__(self, too_long: str, caps: Mapping[str, int]) -> None:
+        self._too_long, self._caps = too_long, caps
+        self._seen: list[None] = []
+
+    def count(self, over: tf.Tensor) -> tf.Tensor:
+        def note() -> bool:
+            self._seen.append(None)
+            return True
+
+        return tf.cond(over, lambda: tf.reshape(tf.numpy_function(note, [], tf.bool), []), lambda: over)
+
+    def report(self) -> Iterator[Any]:
+        seen, self._seen = self._seen, []
+        if seen:
+            groups.report_too_long(len(seen), None, self._too_long, self._caps)
+        return iter(())
+
+
+def _finish(
+    batch: _Batch, fields: _Fields, schedule: Schedule, limits: Sequence[int], rows: Sequence[int], balance: bool
+) -> _Batch:
+    """Pads a batch to its bucket's width and rows, and adds masks and weights."""
+    lengths = batch[f"{fields.leads[0]}_length"]
+    number = tf.searchsorted(tf.constant(limits, tf.int64), [tf.cast(tf.reduce_max(lengths), tf.int64)])[0]
+    real = size = tf.size(lengths)
+    if schedule.remainder == "pad":
+        size = tf.gather(rows, number)
+        short = batch
+        batch = tf.cond(
+            real < size,
+            lambda: tf.nest.map_structure(lambda v: tf.gather(v, tf.range(size) % real), short),
+            lambda: short,
+        )
+    batch = dict(batch)
+    if schedule.buckets is not None and schedule.buckets.pad_to == "bucket":
+        for name in fields.leads:
+            shape = tf.shape(batch[name])
+            missing = tf.concat([shape[:1], [tf.gather(limits, number) - shape[1]], shape[2:]], 0)
+            wide = tf.concat([batch[name], tf.fill(missing, fields.value(name, fields.specs[name]))], 1)
+            batch[name] = tf.ensure_shape(wide, [None, limits[0] if len(limits) == 1 else None, *batch[name].shape[2:]])
+    for name in fields.padded:
+        mask = tf.sequence_mask(batch[f"{name}_length"], tf.shape(batch[name])[1])
+        batch[f"{name}_mask"] = tf.ensure_shape(mask, batch[name].shape[:2])
+    if balance or schedule.remainder == "pad":
+        scale = tf.cast(size, tf.float32) / schedule.batch_size if balance else 1.0
+        batch["weight"] = tf.cast(tf.range(size) < real, tf.float32) * scale
+    if schedule.remainder == "keep" or len(set(rows)) > 1:
+        return batch
+    return {name: tf.ensure_shape(value, [rows[0], *value.shape[1:]]) for name, value in batch.items()}
+
+
+def _for_keras(
+    structure: Any, specs: Mapping[str, tf.TensorSpec], fields: _Fields, inputs: Any, targets: Any
+) -> supervised.Supervised:
+    if isinstance(structure, tuple) and len(structure) == 2:
+        # The names that `rebuild` finds here stand where the tensors will.
+        names = {name: name for name in specs if name in fields.specs or not name.endswith("_length")}
+        if inputs is None:
+            inputs = elements.rebuild(structure[0], names, fields.padded, "0")
+        if targets is None:
+            targets = elements.rebuild(structure[1], names, (), "1")
+    return supervised.Supervised.choose(specs, inputs, targets)
