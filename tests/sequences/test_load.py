@@ -1,4 +1,6 @@
 import dataclasses
+import math
+import time
 
 import ml_dtypes
 import numpy as np
@@ -9,6 +11,7 @@ from hypothesis import strategies as st
 
 import tfpipe
 from tfpipe import Buckets, DataWarning, Schedule, sequences
+from tfpipe.core.plan import Plan
 from tfpipe.sequences import Spans
 
 from support.datasets import contents
@@ -277,3 +280,23 @@ def test_masks_for_tensors_eagerly_and_in_a_graph():
     lengths = tf.data.Dataset.from_tensors(tf.constant([1, 3], tf.uint8))
     (result,) = lengths.map(lambda each: sequences.mask(each, 2, time_major=True)).as_numpy_iterator()
     assert result.tolist() == [[T, T], [F, T]]
+
+
+@pytest.mark.parametrize("options", [{}, {"epochs": 2}, {"epochs": 2, "start_step": 131}, {"epochs": math.inf}])
+def test_many_batches_a_call_are_the_same_as_one(options):
+    fields = {"x": counting(np.arange(301) % 9), "name": [str(i) for i in range(301)]}
+    schedule = Schedule(2, shuffle=True, buckets=Buckets((3, 8)), **options)
+    many, one = (sequences.load(fields, dataclasses.replace(schedule, max_unconsumed=n)) for n in (None, 1))
+    assert (many.cardinality(), many.element_spec) == (one.cardinality(), one.element_spec)
+    for _ in range(2):
+        assert contents(many.take(330)) == contents(one.take(330))
+
+
+@pytest.mark.parametrize("max_unconsumed", [3, 20])
+def test_many_batches_a_call_stay_within_max_unconsumed(monkeypatch, max_unconsumed):
+    built, step = [], Plan.step
+    monkeypatch.setattr(Plan, "step", lambda plan, number: built.append(number) or step(plan, number))
+    iterator = iter(sequences.load({"x": counting([1] * 200)}, Schedule(1, max_unconsumed=max_unconsumed)))
+    next(iterator)
+    time.sleep(0.3)
+    assert 1 <= len(built) <= 1 + max_unconsumed

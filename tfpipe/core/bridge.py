@@ -2,7 +2,7 @@
 
 import itertools
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from tfpipe.core.plan import Plan, Step
 from tfpipe.core.supervised import Supervised
 
 Fill = Callable[[Step], Mapping[str, np.ndarray]]
+
+_CALL_FEWEST, _CALL_BATCHES, _CALL_RESULTS, _CALL_BYTES = 4, 64, 256, 32 << 20
 
 _origins: weakref.WeakKeyDictionary[tf.data.Dataset, tuple[Plan, Widths | None]] = weakref.WeakKeyDictionary()
 
@@ -35,6 +37,7 @@ def to_dataset(
     *,
     balance: bool = False,
     widths: Widths | None = None,
+    together: int = 1,
 ) -> tf.data.Dataset:
     """Returns the batches that `fill` builds for the plan's steps.
 
@@ -44,6 +47,7 @@ def to_dataset(
         supervised: yield this arrangement for Keras instead of a dict.
         balance: scale each batch's `weight` by its global rows over `batch_size`.
         widths: those of the field that decides the bucket, for `report`.
+        together: how many batches one call builds, from `batches_per_call`.
     """
     schedule, specs = plan.schedule, dict(row_specs)
     weighted = balance or schedule.remainder == "pad"
@@ -56,22 +60,25 @@ def to_dataset(
     names = list(specs) if supervised is None else supervised.fields(specs, weighted)
     batch_specs = [tf.TensorSpec([plan.static_rows, *specs[name].shape], specs[name].dtype) for name in names]
 
-    def build(number: np.int64) -> list[np.ndarray]:
-        step = plan.step(int(number))
+    def build(number: int) -> list[np.ndarray]:
+        step = plan.step(number)
         batch = fill(step)
         if weighted:
             scale = len(step.ids) * schedule.shard[1] / schedule.batch_size if balance else 1
             batch = {**batch, "weight": step.weights() * scale}
         return [batch[name] for name in names]
 
-    def to_batch(number: tf.Tensor) -> Any:
-        batch = dict(zip(names, call(build, [number], batch_specs), strict=True))
+    def arrange(values: Sequence[tf.Tensor]) -> Any:
+        batch = dict(zip(names, values, strict=True))
         return batch if supervised is None else supervised.arrange(batch, weighted)
 
-    workers, queue = schedule.concurrency(plan.max_rows)
-    dataset = _steps(plan).map(unconverted(to_batch), num_parallel_calls=workers, deterministic=True)
-    if queue:
-        dataset = dataset.prefetch(queue)
+    if together > 1:
+        dataset = _several_a_call(plan, together, build, batch_specs, arrange)
+    else:
+        workers, queue = schedule.concurrency(plan.max_rows)
+        to_batch = unconverted(lambda number: arrange(call(lambda n: build(int(n)), [number], batch_specs)))
+        dataset = _steps(plan, 1).map(to_batch, num_parallel_calls=workers, deterministic=True)
+        dataset = dataset.prefetch(queue) if queue else dataset
     if schedule.shard[1] > 1:
         options = tf.data.Options()
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
@@ -122,11 +129,53 @@ def per_pass(value: Callable[[int], int], make: Callable[[tf.Tensor], tf.data.Da
     return tf.data.Dataset.range(1).flat_map(unconverted(next_pass)).with_options(options)
 
 
-def _steps(plan: Plan) -> tf.data.Dataset:
+def batches_per_call(plan: Plan, batch_bytes: int, fields: int) -> int:
+    """For loaders whose batches are mere copies: waking TensorFlow's threads costs many times a small batch."""
+    most = min(_CALL_BYTES // max(batch_bytes, 1), _CALL_RESULTS // fields, _CALL_BATCHES, plan.steps_per_epoch)
+    if plan.schedule.max_unconsumed is not None:
+        # One call's batches are being handed out while the next call's are built.
+        most = min(most, plan.schedule.max_unconsumed // plan.max_rows // 2)
+    return most if most >= _CALL_FEWEST else 1
+
+
+def _several_a_call(
+    plan: Plan,
+    together: int,
+    build: Callable[[int], list[np.ndarray]],
+    specs: list[tf.TensorSpec],
+    arrange: Callable[[Sequence[tf.Tensor]], Any],
+) -> tf.data.Dataset:
+    """Builds `together` batches in one call, and hands them out without running a function for each."""
+    length, per_iterator = plan.steps_per_epoch, plan.schedule.epochs is None
+
+    def build_all(first: np.int64) -> list[np.ndarray]:
+        end = (int(first) // length + 1) * length if per_iterator else plan.total_steps or int(first) + together
+        batches = [build(number) for number in range(int(first), min(int(first) + together, end))]
+        # A call has a fixed number of results. `take` discards the repeats.
+        padded = batches + batches[-1:] * (together - len(batches))
+        return [np.array(len(batches), np.int64), *itertools.chain.from_iterable(padded)]
+
+    def to_batches(first: tf.Tensor) -> Any:
+        count, *values = call(build_all, [first], [tf.TensorSpec((), tf.int64), *specs * together], check=False)
+        return count, tuple(arrange(values[i : i + len(specs)]) for i in range(0, len(values), len(specs)))
+
+    # One worker: such batches are mostly Python, so a second would only contend for the GIL.
+    calls = _steps(plan, together).map(unconverted(to_batches), num_parallel_calls=1)
+    batches = calls.flat_map(unconverted(lambda count, each: tf.data.experimental.from_list(list(each)).take(count)))
+    total = length if per_iterator else tf.data.INFINITE_CARDINALITY
+    if plan.total_steps is not None:
+        total = plan.total_steps - plan.schedule.start_step
+    options = tf.data.Options()
+    # That prefetch would wake a thread for every batch again.
+    options.experimental_optimization.inject_prefetch = False
+    return batches.apply(tf.data.experimental.assert_cardinality(total)).with_options(options)
+
+
+def _steps(plan: Plan, stride: int) -> tf.data.Dataset:
     start, length = plan.schedule.start_step, plan.steps_per_epoch
     if plan.total_steps is not None:
-        return tf.data.Dataset.range(start, plan.total_steps)
+        return tf.data.Dataset.range(start, plan.total_steps, stride)
     if plan.schedule.epochs is not None:
-        return tf.data.Dataset.counter(start)
-    steps = per_pass(lambda number: number * length, lambda first: tf.data.Dataset.range(first, first + length))
-    return steps.apply(tf.data.experimental.assert_cardinality(length))
+        return tf.data.Dataset.counter(start, stride)
+    steps = per_pass(lambda number: number * length, lambda first: tf.data.Dataset.range(first, first + length, stride))
+    return steps.apply(tf.data.experimental.assert_cardinality(-(-length // stride)))

@@ -53,12 +53,21 @@ def _activity() -> _Activity:
 
 
 def call(
-    function: Callable[..., Sequence[np.ndarray]], inputs: Sequence[Any], specs: Sequence[Any], stateful: bool = False
+    function: Callable[..., Sequence[np.ndarray]],
+    inputs: Sequence[Any],
+    specs: Sequence[Any],
+    stateful: bool = False,
+    check: bool = True,
 ) -> list[Any]:
     """Calls `function` on tensors, and gives its results their static shapes.
 
     Unless `stateful`, it must depend on its arguments alone. That lets TensorFlow checkpoint an iterator around it.
+    Without `check` the shapes are only declared, which saves an operation for each result.
     """
     guarded = functools.partial(_activity().run, function)
     outputs = tf.numpy_function(guarded, inputs, [spec.dtype for spec in specs], stateful=stateful)
+    if not check:
+        for output, spec in zip(outputs, specs, strict=True):
+            output.set_shape(spec.shape)
+        return outputs
     return [tf.ensure_shape(output, spec.shape) for output, spec in zip(outputs, specs, strict=True)]

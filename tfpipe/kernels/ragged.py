@@ -1,15 +1,17 @@
 """Sequences of different lengths in one array, and the kernel that pads a batch of them."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfpipe._jit import jit
+from tfpipe._jit import brief, jit
 from tfpipe.kernels import hashing
+from tfpipe.kernels.simd import LINE_BYTES, prefetch
 
 EVERY_STEP = np.empty((0, 0), np.int64)
 _DELETION = 1
+_BRIEF_BYTES = 1 << 20
 
 
 class Ragged(NamedTuple):
@@ -50,7 +52,9 @@ class Padder:
         `steps`, from `kept_steps`, chooses the steps to copy; by default they are the first ones.
         """
         lengths, mask = np.empty(len(ids), np.int32), np.empty(out.shape[:2], np.bool_)
-        pad, flat = (_pad, out.view(self._bits).ravel()) if self._compiled else (_pad_slowly, out.ravel())
+        pad, flat = _pad_slowly, out.ravel()
+        if self._compiled:
+            pad, flat = _pad_briefly if out.nbytes < _BRIEF_BYTES else _pad, flat.view(self._bits)
         source = self._values, self._starts, self._lengths, self._row_size, self._value
         pad(*source, ids, EVERY_STEP if steps is None else steps, flat, lengths, mask)
         return lengths, mask
@@ -84,6 +88,16 @@ def _pad(
         out_lengths[row] = length
         mask[row, :length] = True
         mask[row, length:] = False
+
+
+@brief
+def _pad_briefly(*arguments: Any) -> None:
+    values, starts, lengths, row_size, _, ids = arguments[:6]
+    # Short rows are scattered over memory. Asking for all of them first lets their cache misses overlap.
+    for example in ids:
+        for offset in range(0, min(lengths[example] * row_size, 1024), LINE_BYTES // values.itemsize):
+            prefetch(values, starts[example] + offset)
+    _pad(*arguments)
 
 
 # Numba cannot hold strings, so they take the same code through the interpreter.

@@ -83,14 +83,17 @@ def load(
 
     specs = {name: _spec(column.shape[1:], column.dtype) for name, column in plain.items()}
     widths = {name: Widths(plan, lengths[name], fixed.get(name), name in leads) for name in ragged}
-    padders = {}
+    row_bytes = sum(column[:1].nbytes for column in plain.values()) + sum(
+        check_size((widths[name].largest, *field.row_shape), field.values.dtype) for name, field in ragged.items()
+    )
+    together = bridge.batches_per_call(plan, plan.max_rows * row_bytes, len(columns) + 2 * len(ragged))
+    padders, spare = [], schedule.spare_buffers() + 2 * together
     for name, field in ragged.items():
         options.check_free(columns, [f"{name}_length", f"{name}_mask"])
         specs |= bridge.padded_specs(name, _spec((widths[name].static, *field.row_shape), field.values.dtype))
         value = columns_lib.pad_value(name, field.values.dtype, pad_values.get(name))
-        padders[name] = _padder(
-            name, field, lengths[name], value, widths[name], keep_steps if name in leads else None, plan
-        )
+        keep = keep_steps if name in leads else None
+        padders.append(_padder(name, field, lengths[name], value, widths[name], keep, spare))
     if spans is not None:
         pointed = widths[spans.of or ""]
         shapes = spans.shapes(pointed.static)
@@ -101,7 +104,7 @@ def load(
 
     def fill(step: Step) -> dict[str, np.ndarray]:
         batch = {name: column[step.ids] for name, column in plain.items()}
-        for pad in padders.values():
+        for pad in padders:
             pad(step, batch)
         if spans is not None:
             batch |= spans.encode(positions[step.ids], pointed(step))
@@ -109,7 +112,7 @@ def load(
 
     arrangement = supervised.Supervised.choose(specs, inputs, targets) if as_supervised else None
     return bridge.to_dataset(
-        plan, fill, specs, arrangement, balance=balance, widths=widths[leads[0]] if leads else None
+        plan, fill, specs, arrangement, balance=balance, widths=widths[leads[0]] if leads else None, together=together
     )
 
 
@@ -176,10 +179,9 @@ def _span_positions(
 
 
 def _padder(
-    name: str, field: Ragged, lengths: np.ndarray, value: np.ndarray, widths: Widths, keep: int | None, plan: Plan
+    name: str, field: Ragged, lengths: np.ndarray, value: np.ndarray, widths: Widths, keep: int | None, spare: int
 ) -> Callable[[Step, dict[str, np.ndarray]], None]:
-    check_size((1, widths.largest, *field.row_shape), field.values.dtype)
-    padder, pool = Padder(field, lengths, value), BufferPool(plan.schedule.spare_buffers())
+    padder, pool = Padder(field, lengths, value), BufferPool(spare)
     length_name, mask_name = f"{name}_length", f"{name}_mask"
 
     def pad(step: Step, batch: dict[str, np.ndarray]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.core import bridge, groups, supervised
+from tfpipe.core import bridge, callbacks, groups, supervised
 from tfpipe.core.buckets import Buckets
 from tfpipe.core.plan import Plan
 from tfpipe.core.schedule import Schedule
@@ -156,7 +156,7 @@ def _within_limits(
     """Returns flat dicts with lengths. Unless that is `counted` already, it reports what was too long."""
     tally = _Tally(too_long, caps) if too_long != "error" and not counted else None
 
-    def measure(number: tf.Tensor, element: Any) -> tuple[_Batch, tf.Tensor]:
+    def measure(number: tf.Tensor, element: Any) -> Any:
         example = elements.flatten(element)
         sizes = {name: tf.shape(example[name])[0] for name in fields.padded}
         name = example["id"] if "id" in example and example["id"].shape.rank == 0 else number
@@ -181,12 +181,12 @@ def _within_limits(
                 cut = too_long == "truncate" and field in caps
                 example[field] = example[field][: caps[field]] if cut else example[field]
                 example[f"{field}_length"] = tf.identity(tf.minimum(sizes[field], caps[field]) if cut else sizes[field])
-        return example, over
+        return (example, over) if too_long == "drop" else example
 
-    measured = dataset.enumerate().map(bridge.unconverted(measure))
+    examples = dataset.enumerate().map(bridge.unconverted(measure))
     if too_long == "drop":
-        measured = measured.filter(bridge.unconverted(lambda _, over: ~over))
-    examples = measured.map(bridge.unconverted(lambda example, _: example))
+        kept = examples.filter(bridge.unconverted(lambda _, over: ~over))
+        examples = kept.map(bridge.unconverted(lambda example, _: example))
     if tally:
         return examples.concatenate(
             tf.data.Dataset.from_generator(tally.report, output_signature=examples.element_spec)
@@ -195,11 +195,10 @@ def _within_limits(
 
 
 def _require(condition: tf.Tensor, text: str, *values: Any) -> Any:
-    """The message's parts go to the assertion as they are, so that nothing is formatted for sound examples."""
+    """Formats nothing for sound examples. `tf.debugging.Assert` would wrap this in a costly conditional."""
     parts = itertools.chain.from_iterable(itertools.zip_longest(text.split("{}"), values))
-    return tf.debugging.Assert(
-        condition, [part.strip() if isinstance(part, str) else part for part in parts if part is not None]
-    )
+    data = [tf.convert_to_tensor(part.strip() if isinstance(part, str) else part) for part in parts if part is not None]
+    return tf.raw_ops.Assert(condition=condition, data=data)
 
 
 class _Tally:
@@ -210,11 +209,13 @@ class _Tally:
         self._seen: list[None] = []
 
     def count(self, over: tf.Tensor) -> tf.Tensor:
-        def note() -> bool:
+        def note() -> list[np.ndarray]:
             self._seen.append(None)
-            return True
+            return [np.array(True)]
 
-        return tf.cond(over, lambda: tf.reshape(tf.numpy_function(note, [], tf.bool), []), lambda: over)
+        return tf.cond(
+            over, lambda: callbacks.call(note, [], [tf.TensorSpec((), tf.bool)], stateful=True)[0], lambda: over
+        )
 
     def report(self) -> Iterator[Any]:
         seen, self._seen = self._seen, []
