@@ -47,9 +47,9 @@ def main():
         cpu, gpu = (Framer(ByCount(16), format, backend, spare=32) for backend in ("numba", "cupy"))
         if not all(np.array_equal(cpu(batch), gpu(batch)) for batch in inputs):
             raise SystemExit("The kernels disagree.")
-        chosen = Framer(ByCount(16), format).backend
         for threads in (1, 2, 4, 8):
             on_cpu, on_gpu = rate(cpu, inputs, threads), rate(gpu, inputs, threads)
+            chosen = Framer(ByCount(16), format, "auto", 32, threads).backend
             rows.append((dtype, threads, f"{on_cpu:,.0f}", f"{on_gpu:,.0f}", f"{on_gpu / on_cpu:.2f}", chosen))
     common.table(["Type", "Threads", "Numba, samples/s", "CuPy, samples/s", "Ratio", '"auto" takes'], rows)
 

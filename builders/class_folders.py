@@ -30,7 +30,7 @@ def label_files(archives: Iterable[list[Member]], classes: Sequence[str], suffix
                 "Use the publisher's own files, not a converted copy."
             )
         for member in recordings:
-            *_, folder, name = root.name.split(".")[0], *member.name.split("/")
+            folder, name = member.folder_and_name
             if folder.lower() not in labels:
                 raise DataError(
                     f"{member.path}: its folder {folder!r} is not one of the classes "

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
+import filelock
 import numpy as np
 import tensorflow as tf
 import tensorflow_datasets as tfds
@@ -109,7 +110,12 @@ class EventBuilder(FileReaderBuilder):
         self, *, download_config: tfds.download.DownloadConfig | None = None, **kwargs: Any
     ) -> None:
         """Prepares the dataset unless that is done. Refuses to pass off data from other files as `manual_dir`'s."""
-        super().download_and_prepare(download_config=download_config, **kwargs)
+        was_prepared = self.data_path.exists()
+        # Workers that start together would each prepare the data, and all but one would fail at the end.
+        with contextlib.nullcontext() if was_prepared else self._lock():
+            if self.data_path.exists() and not was_prepared:
+                self.info.read_from_directory(self.data_dir)
+            super().download_and_prepare(download_config=download_config, **kwargs)
         if download_config and download_config.manual_dir:
             self._check_same_sources(Path(download_config.manual_dir).expanduser())
         preparation, differences = (self.info.metadata.get(key) for key in ("preparation", "differences"))
@@ -122,6 +128,11 @@ class EventBuilder(FileReaderBuilder):
             )
             warnings.warn(message, DataWarning, stacklevel=2)
 
+    def _lock(self) -> contextlib.AbstractContextManager[Any]:
+        if "://" in self.data_dir:
+            return contextlib.nullcontext()
+        return filelock.FileLock(Path(self.data_dir_root, "downloads", f"{self.name}.lock"))
+
     def is_prepared(self) -> bool:
         # TFDS logs a warning when it is asked about a folder that is not there yet.
         return self.data_path.exists() and super().is_prepared()
@@ -129,7 +140,7 @@ class EventBuilder(FileReaderBuilder):
     def prepare_again(self, config: tfds.download.DownloadConfig) -> None:
         """Replaces the prepared data once the new is whole. TFDS's own overwrite deletes the old first."""
         downloads = self.data_dir_root / "downloads"
-        with tempfile.TemporaryDirectory(prefix="incomplete.", dir=self.data_path.parent) as scratch:
+        with self._lock(), tempfile.TemporaryDirectory(prefix="incomplete.", dir=self.data_path.parent) as scratch:
             fresh = type(self)(data_dir=scratch)
             FileReaderBuilder.download_and_prepare(fresh, download_dir=downloads, download_config=config)
             self.data_path.rename(Path(scratch, "replaced"))
@@ -141,6 +152,8 @@ class EventBuilder(FileReaderBuilder):
         if download_config.max_examples_per_split == 0:
             return
         paths, differences = self._gather(dl_manager, download_config)
+        if download_config.max_examples_per_split is not None:
+            differences.append(f"max_examples_per_split was {download_config.max_examples_per_split}")
         with contextlib.ExitStack() as stack:
             scratch = Path(dl_manager.download_dir)
             files = {a: stack.enter_context(open_members(path, scratch, a.name)) for a, path in paths.items()}
@@ -191,9 +204,8 @@ class EventBuilder(FileReaderBuilder):
             mark = marks.get(archive.name)
             if mark and path.is_file() and mark["bytes"] == _archive_size(path):
                 continue
-            with open_members(path) as members:
-                if mark and mark["files"] == sources.fingerprint(members):
-                    continue
+            if mark and mark["files"] == sources.fingerprint_of(path, Path(self.data_dir_root)):
+                continue
             raise DataError(
                 f"{path}: {self.data_dir} was prepared from other files than these. Replace it with "
                 f"`tfpipe prepare --dataset={self.name} --overwrite` and the same folders, choose another "

@@ -1,7 +1,9 @@
 """Finds a dataset's archives or extracted folders, downloads them, and tells whether they are the official ones."""
 
 import dataclasses
+import functools
 import hashlib
+import os
 import shutil
 import zlib
 from collections.abc import Iterable, Sequence
@@ -84,13 +86,26 @@ def differs_from_official(archive: Archive, path: Path) -> bool:
 
 
 def fingerprint(members: Iterable[archives.Member]) -> str:
-    """Returns a digest of names, sizes and text, which is the same for an archive and its extracted folder."""
+    """Returns a digest of folders, names, sizes and text, which is the same for an archive and its extracted folder."""
     lines = []
     for member in members:
         text = member.name.lower().endswith((".csv", ".txt"))
         content = zlib.crc32(member.read(MAX_TEXT_BYTES)) if text else member.size
-        lines.append(f"{member.name.rpartition('/')[2]} {member.size} {content}")
+        lines.append(f"{'/'.join(member.folder_and_name).lower()} {member.size} {content}")
     return hashlib.sha256(ascii(sorted(lines)).encode()).hexdigest()
+
+
+def fingerprint_of(path: Path, scratch_dir: Path) -> str:
+    """Returns the `fingerprint` of a folder or an archive. An unchanged archive is unpacked once a process."""
+    status = path.stat()
+    compute = _fingerprint_of.__wrapped__ if path.is_dir() else _fingerprint_of
+    return compute(path, scratch_dir if os.access(scratch_dir, os.W_OK) else None, (status.st_size, status.st_mtime_ns))
+
+
+@functools.cache
+def _fingerprint_of(path: Path, scratch_dir: Path | None, _: tuple[int, int]) -> str:
+    with archives.open_members(path, scratch_dir) as members:
+        return fingerprint(members)
 
 
 def _md5(path: Path) -> str:

@@ -45,7 +45,7 @@ def main(_):
     print(f"buckets up to {report.limits} frames; {report.padding:.0%} padding")
     model = build_model()
     model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True), metrics=["accuracy"])
-    model.fit(train, epochs=flags.FLAGS.epochs)
+    model.fit(train, epochs=flags.FLAGS.epochs, shuffle=False)
     print(f"test accuracy: {model.evaluate(test, verbose=0)[1]:.2f}")
 
 

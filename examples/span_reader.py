@@ -78,7 +78,7 @@ def main(_):
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=-1)
     model.compile(keras.optimizers.Adam(3e-3), loss=(loss, loss))
     before = model.evaluate(test, verbose=0, return_dict=True)["loss"]
-    model.fit(train, epochs=flags.FLAGS.passes)
+    model.fit(train, epochs=flags.FLAGS.passes, shuffle=False)
     print(f"test loss: {before:.2f} before, {model.evaluate(test, verbose=0, return_dict=True)['loss']:.2f} after")
 
 

@@ -17,7 +17,7 @@ def main(_):
     frames = train.element_spec[0]
     model = keras.Sequential([keras.Input(frames.shape[1:]), keras.layers.Flatten(), keras.layers.Dense(classes)])
     model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True), weighted_metrics=["accuracy"])
-    model.fit(train, epochs=3)
+    model.fit(train, epochs=3, shuffle=False)
     print(f"test accuracy: {model.evaluate(test, verbose=0)[1]:.2f}")
 
 

@@ -39,7 +39,7 @@ class Builder(EventBuilder):
         Fetch DvsGesture.tar.gz with a browser from {_DOWNLOAD_PAGE}
         and put it, or its extracted folder, in manual_dir.
     """
-    OFFICIAL_TRIALS: ClassVar[Mapping[str, int]] = {"train": 98, "test": 24}
+    OFFICIAL_EXAMPLES: ClassVar[Mapping[str, int]] = {"train": 1176, "test": 288}
 
     def _list(self, files: Mapping[Archive, list[Member]]) -> Listing:
         (members,) = files.values()
@@ -56,9 +56,9 @@ class Builder(EventBuilder):
             # A subset may keep the official lists.
             present = [trial for trial in trials if f"{trial}.aedat" in named]
             listing.recordings += [self._recording(named, trial, split) for trial in present]
-            official = self.OFFICIAL_TRIALS.get(split, len(trials))
-            if len(present) != official:
-                listing.differences.append(f"{split} has {len(present)} of the {official} trials")
+            count = sum(len(recording.clips) for recording in listing.recordings if recording.split == split)
+            if count != (official := self.OFFICIAL_EXAMPLES.get(split, count)):
+                listing.differences.append(f"{split} has {count:,} examples instead of {official:,}")
         if not listing.recordings:
             raise DataError(f"{root}: none of the recordings in its trial lists is there.")
         unlisted = [name for name in named if name.endswith(".aedat") and name.removesuffix(".aedat") not in listed]

@@ -16,4 +16,4 @@ class Builder(dvs128_gesture_dataset_builder.Builder, skip_registration=True):
     LICENSE = ""
     ARCHIVES = (Archive("SimulatedShapes.tar.gz", md5=None),)
     MANUAL_DOWNLOAD_INSTRUCTIONS = "`tfpipe demo` writes these files."
-    OFFICIAL_TRIALS: ClassVar[Mapping[str, int]] = {}
+    OFFICIAL_EXAMPLES: ClassVar[Mapping[str, int]] = {}

@@ -90,7 +90,7 @@ def test_gesture_rows(tmp_path):
         ("user01_fluorescent_led/3", (2, [])),
     ]
     assert list(examples("dvs128_gesture", tmp_path, "test")) == ["user24_led/0"]
-    assert not [path for path in (tmp_path / "data/downloads").rglob("*") if path.is_file()]
+    assert not [path for path in (tmp_path / "data/downloads").rglob("*") if path.is_file() and path.suffix != ".lock"]
 
 
 TRIALS = {(name, split): ([(5, 1, 1, 1)], [(1, 0, 10)]) for name, split in [("a", "train"), ("b", "test")]}
@@ -124,7 +124,7 @@ def test_a_gesture_subset_may_keep_the_full_lists(tmp_path):
     files = datasets.gesture_files(TRIALS)
     files |= {"DvsGesture/trials_to_train.txt": b"gone.aedat\na.aedat", "DvsGesture/stray.aedat": b""}
     datasets.write_folder(tmp_path, files)
-    with pytest.warns(DataWarning, match="train has 1 of the 98 trials.*stray.aedat"):
+    with pytest.warns(DataWarning, match="train has 1 examples instead of 1,176.*stray.aedat"):
         info = events.prepare("dvs128_gesture", manual_dir=tmp_path, data_dir=tmp_path / "data")
     assert info.splits["train"].num_examples == 1
 
@@ -170,7 +170,7 @@ def test_caltech_recordings_of_any_extent_batch_together(tmp_path):
 def test_tfds_options_for_shards_and_size_hold(tmp_path, digits):
     config = tfds.download.DownloadConfig(manual_dir=digits.manual_dir, num_shards=3, max_examples_per_split=10)
     builder = tfds.builder("n_mnist", data_dir=tmp_path)
-    with pytest.warns(DataWarning):
+    with pytest.warns(DataWarning, match="max_examples_per_split was 10"):
         builder.download_and_prepare(download_config=config)
     assert builder.info.splits["train"].shard_lengths == [3, 4, 3]
     for split in ("train[2:8]", "test[-2:]+train[:1]", "all"):

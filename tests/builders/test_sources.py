@@ -1,5 +1,6 @@
 """Where the files come from: manual_dir as people fill it, and downloads from a local server."""
 
+import concurrent.futures
 import dataclasses
 import hashlib
 import http.server
@@ -83,7 +84,7 @@ def test_bad_manual_files_are_named_and_nothing_is_left(tmp_path, name, files, c
     write_folder(tmp_path / "manual", files)
     with pytest.raises(DataError, match=cause):
         prepare(name, tmp_path)
-    assert not [path for path in (tmp_path / "data").rglob("*") if path.is_file()]
+    assert not [path for path in (tmp_path / "data").rglob("*") if path.is_file() and path.suffix != ".lock"]
 
 
 def test_gestures_are_never_downloaded(tmp_path):
@@ -113,6 +114,22 @@ def test_other_files_are_noticed_and_replace_the_data_only_when_asked_and_whole(
     write_folder(more, {"Test/9/00003.bin": FILES["Test/1/00002.bin"]})
     assert loaded_ids(tmp_path, manual_dir=more, overwrite=True) == [*ROWS, "Test/9/00003"]
     assert [path.name for path in (tmp_path / "data/n_mnist").iterdir()] == ["1.0.0"]
+
+
+def test_a_file_moved_to_another_class_is_noticed(tmp_path):
+    write_folder(tmp_path / "manual", FILES)
+    prepare("n_mnist", tmp_path)
+    (tmp_path / "manual/Train/1/00002.bin").rename(tmp_path / "manual/Train/2/00002.bin")
+    with pytest.raises(DataError, match="prepared from other files"):
+        prepare("n_mnist", tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore::tfpipe.errors.DataWarning")
+def test_workers_with_their_own_caches_prepare_shared_data_once(tmp_path):
+    folders = {"manual_dir": write_folder(tmp_path / "manual", FILES), "data_dir": tmp_path / "data"}
+    with concurrent.futures.ThreadPoolExecutor(3) as pool:
+        infos = list(pool.map(lambda name: events.prepare("n_mnist", cache_dir=tmp_path / name, **folders), "abc"))
+    assert len({info.metadata["preparation"] for info in infos}) == 1
 
 
 def test_damaged_prepared_data_names_the_cure(tmp_path):

@@ -54,6 +54,16 @@ def test_a_function_sees_the_recordings_own_clock(digits):
     assert next(iter(dataset))["frames"].numpy().tolist() == [[digits.rows[i][-1][0], 34] for i in digits.train_ids]
 
 
+def test_an_example_draws_the_same_in_every_split_and_unlike_any_other(digits):
+    def draws(split):
+        (batch,) = datasets.contents(digits.load(Schedule(99), lambda e, h, w, rng: rng.random(1), split))
+        return {name: frames[0] for name, frames in zip(batch["id"], batch["frames"], strict=True)}
+
+    everything = draws("all")
+    assert len(set(everything.values())) == 30
+    assert draws("test").items() | draws("train[50%:]").items() <= everything.items()
+
+
 def test_results_are_cached_only_under_a_key(digits, tmp_path):
     calls = []
 
@@ -88,6 +98,7 @@ def test_a_functions_error_surfaces_with_the_examples_id(digits, error):
     [
         ({"name": "nmnist"}, "dataset='nmnist' .* 'n_mnist'"),
         ({"split": "valid"}, "split='valid' .* 'train', 'test'"),
+        ({"split": "all[:3]"}, "split='all"),
         ({"split": None}, "split=None"),
         ({"split": "train[3:3]"}, "selects no examples"),
         ({"schedule": 16}, "schedule=16 .* tfpipe.Schedule"),

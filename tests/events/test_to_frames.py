@@ -59,6 +59,7 @@ def test_a_functions_layout_stands_unless_one_is_asked_for(own, asked):
 @pytest.mark.parametrize("values", [[-5, 7, 300], [-5.0, 7.0, np.inf]])
 def test_a_functions_result_saturates(values):
     assert events.to_frames(COLUMNS, lambda *_: values, 3, 4, dtype="uint8").tolist() == [0, 7, 255]
+    assert events.to_frames(COLUMNS, lambda *_: [70_000], 3, 4, dtype="float16").tolist() == [65_504]
 
 
 @pytest.mark.parametrize(

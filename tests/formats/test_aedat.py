@@ -70,6 +70,9 @@ def test_version_3_steps_over_other_packets_and_unused_slots(read):
         (V2 + bytes(12), "12 bytes after the header.*8 bytes"),
         (V2 + struct.pack(">II", 100 << 22 | 200 << 12, 5), "another sensor"),
         (V2 + b"# AEChip: eu.seebetter.ini.chips.davis.DAVIS240C\r\n" + bytes(8), "DAVIS240C"),
+        (V2 + b"# AEChip: ch.unizh.ini.jaer.chip.cochlea.CochleaAMS1c\r\n" + bytes(8), "CochleaAMS1c"),
+        (V2 + dvs_records([(5, 1, 1, 1)]) + bytes(800), "ends in nothing but zeros"),
+        (b"#!AER-DAT1.0\r\n# cut in the middl", "header is truncated"),
         (b"\x05\x07\x00\x00\x03", "5 bytes after the header.*6 bytes"),
         (np.random.default_rng(0).bytes(6000), "times jump at random"),
     ],
@@ -113,6 +116,7 @@ def test_a_version_1_record_that_starts_like_a_comment(read, header, first):
         [10, 2**31 + 20, 2**32 - 16, 2**32 + 5],
         [2**32 - 3, 2**32 + 1, 2**32 - 1, 2**32 + 2],
         [500, 400, 600],
+        [1, -1, 2, 3],
     ],
 )
 def test_32_bit_times_are_unsigned_and_unwrapped(read, times):
@@ -130,9 +134,15 @@ def test_two_cameras_are_reported(read):
         assert len(read(AEDAT3_HEADER + packet([slot(2, 0, 0, 0)]) + packet([slot(1, 0, 0, 0)], source=2))) == 2
 
 
-@pytest.mark.parametrize("header", [V2, AEDAT3_HEADER])
-def test_a_header_alone_is_a_recording_of_nothing(read, header):
-    assert read(header) == []
+def test_a_header_alone_is_a_recording_of_nothing(read):
+    assert read(AEDAT3_HEADER) == []
+    with pytest.warns(DataWarning, match="holds no events"):
+        assert read(V2) == []
+
+
+def test_a_sync_events_time_is_not_a_wrap(read):
+    first, second = (2**32 - 9, 1, 1, 1), (2**32 - 5, 2, 2, 0)
+    assert read(aedat2([first]) + struct.pack(">II", 0x8000, 2**24) + dvs_records([second])) == [first, second]
 
 
 ROWS = st.lists(st.tuples(st.integers(0, 50), st.integers(0, 127), st.integers(0, 127), st.integers(0, 1)), min_size=1)

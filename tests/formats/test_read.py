@@ -87,6 +87,8 @@ def lying_npz():
         ("a.bin", np.array([2, 5, *range(10), 2, 3, *range(6)], "<i2").tobytes(), "annotation"),
         ("a.bin", b"<html>404</html>\r\n\r\n", "text"),
         ("a.bin", bytes(5000), "zeros"),
+        ("a.bin", FILES["a.bin"] + bytes(500), "ends in nothing but zeros"),
+        ("a.bin", "<p>café</p>".encode() * 10, "text"),
         ("a.aedat", b"t,x,y,p\n1,2,3,1\n5\n", "text"),
         ("a.aedat", b"# only a note\n", "text"),
         ("a.aedat", gzip.compress(FILES["v2.aedat"]), "gzip"),

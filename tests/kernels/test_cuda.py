@@ -120,3 +120,6 @@ def test_auto_takes_cupy_only_if_it_is_right_and_faster(host_cupy, monkeypatch, 
     probed = host_cupy.launches
     assert events.to_frames(recording, events.ByCount(1), 11, width).sum() == 1
     assert host_cupy.launches - probed == (case == "faster")
+    # TensorFlow takes the memory afterwards.
+    host_cupy.room = 0
+    assert events.to_frames(recording, events.ByCount(500), 11, width).sum() == 1

@@ -10,7 +10,7 @@ import re
 import sys
 import textwrap
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -58,17 +58,23 @@ def _module(name: str) -> ModuleType:
 
 
 def _parse(flag_values: flags.FlagValues, arguments: list[str], skipped: Collection[str]) -> None:
-    expanded, rest = [], iter(arguments)
+    _, *stray = flag_values(["tfpipe", *_expand(arguments, skipped, ())])
+    if stray:
+        raise flags.Error(f"{stray[0]!r} is not a flag: write --name=value")
+
+
+def _expand(arguments: list[str], skipped: Collection[str], inside: tuple[str, ...]) -> Iterator[str]:
+    """Replaces each `--flagfile` by its lines. `inside` names the flagfiles that led here."""
+    rest = iter(arguments)
     for argument in rest:
         option, equals, value = argument.partition("=")
         if option in ("--flagfile", "-flagfile"):
-            lines = flag_values.read_flags_from_files(_flagfile_lines(value if equals else next(rest, "")))
-            expanded += [line for line in lines if re.sub(r"^--(no)?|=.*", "", line) not in skipped]
-        else:
-            expanded.append(argument)
-    _, *stray = flag_values(["tfpipe", *expanded])
-    if stray:
-        raise flags.Error(f"{stray[0]!r} is not a flag: write --name=value")
+            name = value if equals else next(rest, "")
+            if name in inside:
+                raise flags.Error(f"--flagfile={name} includes itself")
+            yield from _expand(_flagfile_lines(name), skipped, (*inside, name))
+        elif not inside or option.removeprefix("--").removeprefix("no") not in skipped:
+            yield argument
 
 
 def _flagfile_lines(name: str) -> list[str]:

@@ -7,7 +7,7 @@ from absl import flags
 import tfpipe.flags
 from tfpipe.cli.quiet import import_tensorflow
 
-SKIPPED_IN_FLAGFILES = {*tfpipe.flags.EVALUATION_FLAGS, "epochs", "learning_rate"}
+SKIPPED_IN_FLAGFILES = {*tfpipe.flags.EVALUATION_FLAGS, "epochs", "start_step", "learning_rate"}
 _WARM_UP_BATCHES = 8
 
 

@@ -5,7 +5,7 @@ from absl import flags
 import tfpipe.flags
 from tfpipe.cli.quiet import import_tensorflow
 
-SKIPPED_IN_FLAGFILES = {*tfpipe.flags.ALL_FLAGS, "learning_rate"} - {*tfpipe.flags.SOURCE_FLAGS}
+SKIPPED_IN_FLAGFILES = {*tfpipe.flags.ALL_FLAGS, "learning_rate", "seconds"} - {*tfpipe.flags.SOURCE_FLAGS}
 
 
 def define(flag_values: flags.FlagValues) -> None:

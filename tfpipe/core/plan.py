@@ -8,7 +8,7 @@ import warnings
 
 import numpy as np
 
-from tfpipe._jit import jit
+from tfpipe._jit import brief
 from tfpipe.core import groups
 from tfpipe.core.groups import Group, Selection
 from tfpipe.core.schedule import Schedule
@@ -30,6 +30,7 @@ class Step:
         key: a hash of the seed, the stream and the pass.
         group: the number of the batch's group in the plan.
         global_ids: the examples of all shards, where the plan has lengths; otherwise `ids`.
+        identities: the plan's.
     """
 
     ids: np.ndarray
@@ -37,10 +38,12 @@ class Step:
     key: int
     group: int
     global_ids: np.ndarray
+    identities: np.ndarray | None
 
     def seeds(self) -> np.ndarray:
         """Returns uint64 `[B]`: each example's seed in this pass, whatever batch or shard it falls in."""
-        return hashing.fold_each(hashing.fold(self.key, _EXAMPLES), self.ids)
+        examples = self.ids if self.identities is None else self.identities[self.ids]
+        return hashing.fold_each(hashing.fold(self.key, _EXAMPLES), examples)
 
     def weights(self) -> np.ndarray:
         """Returns float32 `[B]`: 1 for real rows and 0 for repeated ones."""
@@ -55,6 +58,8 @@ class Plan:
         stream: tells apart loaders that share a seed.
         lengths: int64 `[examples]` of the field that decides the bucket, after any truncation.
         selection: the examples to load, by default all.
+        identities: int64 `[examples]` that seed the examples in place of their ids, so that an example has the
+            same seed in every split that holds it.
     """
 
     def __init__(
@@ -65,8 +70,10 @@ class Plan:
         *,
         lengths: np.ndarray | None = None,
         selection: Selection | None = None,
+        identities: np.ndarray | None = None,
     ) -> None:
         self.schedule, self.lengths, self.selection = schedule, lengths, selection or Selection()
+        self._identities = identities
         self._members, self.groups = self._group(examples)
         self._check_rows()
         dropping = schedule.remainder == "drop"
@@ -161,16 +168,16 @@ class Plan:
             ids = whole[shard * own : (shard + 1) * own]
         else:
             whole = ids = _ids(shard * own, own, *source)
-        return Step(ids, min(max(real - shard * own, 0), own), key, index, whole)
+        return Step(ids, min(max(real - shard * own, 0), own), key, index, whole, self._identities)
 
 
-@jit
+@brief
 def _key_and_batch(key: int, epoch: int, batch: int, shuffled_among: int) -> tuple[int, int]:
     key = hashing.fold(key, epoch)
     return key, hashing.shuffled(batch, shuffled_among, hashing.fold(key, _BATCHES)) if shuffled_among else batch
 
 
-@jit
+@brief
 def _ids(
     row: int,
     rows: int,

@@ -24,7 +24,7 @@ _DATA, _MANIFEST = "data.mdb", "manifest.json"
 _opened: dict[Path, tuple[tuple[int, ...], Store]] = {}
 
 
-def cache_root(cache_dir: str | os.PathLike[str] | None) -> Path:
+def _cache_root(cache_dir: str | os.PathLike[str] | None) -> Path:
     """Creates and returns `cache_dir`, else `$TFPIPE_CACHE_DIR`, else `tfpipe` in the user's cache folder."""
     default = os.environ.get("TFPIPE_CACHE_DIR") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tfpipe")
     root = Path(cache_dir or default).expanduser().resolve()
@@ -33,11 +33,6 @@ def cache_root(cache_dir: str | os.PathLike[str] | None) -> Path:
     except OSError as error:
         raise _unwritable(root, error) from None
     return root
-
-
-def lock(cache_dir: str | os.PathLike[str] | None, name: str) -> filelock.BaseFileLock:
-    """Returns a lock that keeps other threads and processes out, and that dies with its holder."""
-    return filelock.FileLock(cache_root(cache_dir) / f"{name}.lock")
 
 
 def open_store(
@@ -58,9 +53,10 @@ def open_store(
         count: the number of examples, for the progress bar.
     """
     digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:16]
-    folder = cache_root(cache_dir) / f"{re.sub(r'[^A-Za-z0-9_]', '_', name)[:64]}-{digest}"
+    folder = _cache_root(cache_dir) / f"{re.sub(r'[^A-Za-z0-9_]', '_', name)[:64]}-{digest}"
     wanted = json.loads(json.dumps({"format": _FORMAT, "key": key, "source": source}))
-    with lock(cache_dir, folder.name):
+    # The lock keeps other threads and processes out, and dies with its holder.
+    with filelock.FileLock(folder.with_name(f"{folder.name}.lock")):
         store = _open(folder, wanted)
         if store is None:
             progress = tqdm(examples(), f"Caching {name}", count, leave=False, unit=" examples", delay=1)

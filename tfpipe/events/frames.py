@@ -53,10 +53,11 @@ def make_framer(
     data_format: str | None,
     backend: str,
     spare: int = 0,
+    threads: int = 1,
 ) -> Framer | UserFraming:
     format = FrameFormat(height, width, dtype, "channels_last" if data_format is None else data_format)
     if isinstance(framing, Rule):
-        return Framer(framing, format, backend, spare)
+        return Framer(framing, format, backend, spare, threads)
     if isinstance(framing, type) or not callable(framing):
         raise TypeError(
             f"framing={framing!r} is not allowed: use ByCount(frames), ByTime(frames), "

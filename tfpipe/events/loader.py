@@ -1,5 +1,6 @@
 """The tuned path: schedule, store and kernel joined into one dataset of batches."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -74,11 +75,12 @@ def load(
     check_schedule(schedule)
     supervised.check_unused(as_supervised, inputs=inputs)
     cls, spare = prepared.builder_class(name), schedule.spare_buffers()
-    framer = make_framer(framing, cls.HEIGHT, cls.WIDTH, dtype, data_format, backend, spare)
+    workers, _ = schedule.concurrency(max(schedule.batch_size // schedule.shard[1], 1))
+    framer = make_framer(framing, cls.HEIGHT, cls.WIDTH, dtype, data_format, backend, spare, workers)
     _check_function_options(framer, cache_key, lengths, variable_length)
     keep = None if keep_steps is None else _options.integer("keep_steps", keep_steps, 1)
 
-    builder = prepared.prepared_builder(cls, data_dir, manual_dir, cache_dir)
+    builder = prepared.prepared_builder(cls, data_dir, manual_dir)
     events = prepared.open_events(builder, cache_dir)
     places = prepared.select(builder, split, events)
     if isinstance(framer, Framer):
@@ -88,7 +90,11 @@ def load(
         cached = None if cache_key is None else _cached(framer, events, builder, cache_dir, options)
         source = frame_sources.from_function(framer, events, places, cached, lengths, variable_length, spare)
     plan, widths = _plan(
-        source, schedule, len(places), keep, lambda i: f"The {frame_sources.name_of(events, places[i])}"
+        source,
+        schedule,
+        events.scalars["index"][places],
+        keep,
+        lambda i: f"The {frame_sources.name_of(events, places[i])}",
     )
     if widths is not None:
         check_size((1, widths.largest, *source.shape[1:]), framer.format.dtype)  # type: ignore[arg-type]
@@ -110,26 +116,30 @@ def load(
 
 
 def _plan(
-    source: frame_sources.FrameSource, schedule: Schedule, examples: int, keep: int | None, name: Callable[[int], str]
+    source: frame_sources.FrameSource,
+    schedule: Schedule,
+    indices: np.ndarray,
+    keep: int | None,
+    name: Callable[[int], str],
 ) -> tuple[Plan, Widths | None]:
     """Returns the plan, and the padded lengths where they are known before framing."""
-    buckets = schedule.buckets
+    buckets, make_plan = schedule.buckets, functools.partial(Plan, schedule, len(indices), identities=indices)
     if source.lengths is None:
         if buckets is not None or schedule.shard[1] > 1:
             raise ValueError(
                 "Buckets and shards need the framing function's lengths in advance: pass lengths=, a function of "
                 "(events, height, width), or cache the results with cache_key."
             )
-        return Plan(schedule, examples), None
+        return make_plan(), None
     lengths = source.lengths if keep is None else np.minimum(source.lengths, keep)
     if source.shape[0] is not None:
-        plan = Plan(schedule, examples)
+        plan = make_plan()
         return plan, Widths(plan, lengths, fixed=int(lengths[0]))
     selection = groups.Selection()
     if buckets is not None and buckets.cap is not None:
         selection = groups.select({"frames": (lengths, buckets.cap)}, buckets.too_long, name)
         lengths = np.minimum(lengths, buckets.cap)
-    plan = Plan(schedule, examples, lengths=lengths, selection=selection)
+    plan = make_plan(lengths=lengths, selection=selection)
     return plan, Widths(plan, lengths, leads=True)
 
 

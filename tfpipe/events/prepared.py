@@ -36,7 +36,7 @@ def prepare(
     Returns:
         TFDS's description: `splits`, `features["label"].names`, and `metadata` with `height` and `width`.
     """
-    builder = prepared_builder(name, data_dir, manual_dir, cache_dir, overwrite)
+    builder = prepared_builder(name, data_dir, manual_dir, overwrite)
     open_events(builder, cache_dir)
     return builder.info
 
@@ -45,18 +45,16 @@ def builder_class(name: Dataset) -> type[EventBuilder]:
     return name if isinstance(name, type) and issubclass(name, EventBuilder) else builders.event_builder(name)
 
 
-def prepared_builder(
-    name: Dataset, data_dir: Folder, manual_dir: Folder, cache_dir: Folder, overwrite: bool = False
-) -> EventBuilder:
+def prepared_builder(name: Dataset, data_dir: Folder, manual_dir: Folder, overwrite: bool = False) -> EventBuilder:
     cls = builder_class(name)
     config = tfds.download.DownloadConfig(manual_dir=manual_dir, try_download_gcs=False)
-    # Workers that start together would each prepare the data, and all but one would fail at the end.
-    with store.lock(cache_dir, cls.name):
-        builder = cls(data_dir=data_dir and os.path.expanduser(data_dir))
-        if overwrite and builder.data_path.exists():
-            builder.prepare_again(config)
-            builder = cls(data_dir=builder.data_dir_root)
-        builder.download_and_prepare(download_config=config)
+    builder = cls(data_dir=data_dir and os.path.expanduser(data_dir))
+    if overwrite and builder.data_path.exists():
+        builder.prepare_again(config)
+        builder = cls(data_dir=builder.data_dir_root)
+    builder.download_and_prepare(download_config=config)
+    if builder.info.file_format == tfds.core.FileFormat.ARRAY_RECORD:
+        raise DataError(f"{builder.data_dir}: tf.data cannot read ArrayRecord files. Choose another data_dir.")
     return builder
 
 
@@ -85,7 +83,7 @@ def select(builder: EventBuilder, split: str, events: Store) -> np.ndarray:
     splits = builder.info.splits
     try:
         pieces = splits[split].file_instructions
-    except (KeyError, ValueError, AssertionError, AttributeError, TypeError) as error:
+    except (KeyError, ValueError, AssertionError, AttributeError, NotImplementedError, TypeError) as error:
         raise ValueError(
             f"split={split!r} is not allowed: {builder.name} in {builder.data_dir} has {', '.join(map(repr, splits))}. "
             f"Use one of them, 'all', or a TFDS slice such as 'train[:90%]' ({error})."
@@ -123,5 +121,6 @@ def _read_shards(builder: EventBuilder) -> Iterator[dict[str, Any]]:
         cause = " ".join(error.message.split())
         raise DataError(
             f"{builder.data_dir}: the prepared data is damaged ({cause}). "
-            f"Prepare it again with `tfpipe prepare --dataset={builder.name} --overwrite`."
+            f"Prepare it again with `tfpipe prepare --dataset={builder.name} --data_dir={builder.data_dir_root} "
+            "--overwrite`, adding --manual_dir if the files are on this machine."
         ) from None

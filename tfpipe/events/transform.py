@@ -43,7 +43,7 @@ def integrate(
             first recording is framed to learn it, and the first axis is taken to vary.
         seed: seeds a framing function's `rng`, together with the pass and the place in the dataset.
     """
-    framer = make_framer(framing, height, width, dtype, data_format, backend, _SPARE_BUFFERS)
+    framer = make_framer(framing, height, width, dtype, data_format, backend, _SPARE_BUFFERS, default_workers())
     _options.integer("seed", seed, 0, 2**64 - 1)
     if isinstance(framer, Framer):
         if shape is not None:
@@ -89,7 +89,9 @@ def _arguments(element: Any) -> list[Any]:
     """Returns t, x, y, p, the time that t counts from, and the example's id."""
     fields = element if isinstance(element, Mapping) else {}
     columns = _columns(element)
-    return [*(columns[name] for name in COLUMNS), fields.get("start_us", 0), fields.get("id", b"")]
+    name = fields.get("id")
+    is_single = isinstance(name, bytes | np.generic) or (isinstance(name, tf.Tensor) and name.shape.rank == 0)
+    return [*(columns[column] for column in COLUMNS), fields.get("start_us", 0), name if is_single else b""]
 
 
 def _check_spec(spec: Any) -> None:

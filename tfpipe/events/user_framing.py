@@ -43,14 +43,14 @@ class UserFraming:
 
     def _arranged(self, frames: np.ndarray) -> np.ndarray:
         sensor = self.format.height, self.format.width
-        last = frames.ndim >= 3 and frames.shape[-3:-1] == sensor
-        first = frames.ndim >= 3 and frames.shape[-2:] == sensor
+        last = frames.ndim >= 4 and frames.shape[-3:-1] == sensor
+        first = frames.ndim >= 4 and frames.shape[-2:] == sensor
         if self.format.data_format == "channels_last" and (last or first):
             return frames if last else np.moveaxis(frames, -3, -1)
         if last or first:
             return frames if first else np.moveaxis(frames, -1, -3)
         raise ValueError(
-            f"data_format={self.format.data_format!r} needs frames of {sensor} with a channel axis, but the "
+            f"data_format={self.format.data_format!r} needs frames of {sensor} with time and channel axes, but the "
             f"function returned the shape {frames.shape}. Leave data_format out to keep its layout."
         )
 
@@ -67,4 +67,6 @@ class UserFraming:
                 # The largest 64-bit integers round up as floats, past the limit.
                 frames, high = frames.astype(np.float64), min(high, 2**62)
             frames = np.clip(frames, low, high)
+        elif dtype == np.float16:
+            frames = np.clip(frames.astype(np.float64), -self.format.limit, self.format.limit)
         return frames.astype(dtype, order="C")

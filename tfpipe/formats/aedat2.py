@@ -12,12 +12,13 @@ _RECORDS = {1: np.dtype([("address", ">u2"), ("t", ">u4")]), 2: np.dtype([("addr
 # A version 2 record of a DVS128 never starts with "#". A version 1 record does when its raw y is 35, so
 # there a header line must also be free of control characters.
 _HEADER_LINE = {1: re.compile(rb"#[^\x00-\x08\x0a-\x0c\x0e-\x1f]*\n"), 2: re.compile(rb"#[^\n]*\n")}
+_CUT_LINE = {1: re.compile(rb"#[ -~]{5,}\r?\Z"), 2: re.compile(rb"#")}
 _LAST_LINE = re.compile(rb"#\s*End Of ASCII Header", re.IGNORECASE)
 _CHIP = re.compile(rb"#\s*AEChip:\s*(\S+)")
 
 _SYNC, _SPECIAL = 1 << 15, 1 << 31
 _UNUSED_BITS = 0x7FFF_0000
-_MINUTE = 60_000_000
+_SECOND = 1_000_000
 
 
 def decode(data: memoryview, version: int) -> Events:
@@ -31,14 +32,14 @@ def decode(data: memoryview, version: int) -> Events:
         )
     records = np.frombuffer(data, record, offset=start)
     address = records["address"].astype(np.uint32)
-    t = _unwrap(records["t"].astype(np.uint32), version)
+    t = records["t"].astype(np.uint32)
     if (((address & _UNUSED_BITS) != 0) & (address < _SPECIAL)).any():
         raise Malformed("its addresses are not a DVS128's: it is from another sensor, such as a DAVIS, or damaged")
     pixel = address < _SYNC
     if not pixel.all():
         address, t = address[pixel], t[pixel]
     flipped = ~address.view(np.int32)
-    return widen(t, flipped >> 1 & 127, flipped >> 8 & 127, flipped & 1)
+    return widen(_unwrap(t, version), flipped >> 1 & 127, flipped >> 8 & 127, flipped & 1)
 
 
 def _header_length(data: memoryview, version: int) -> int:
@@ -48,9 +49,9 @@ def _header_length(data: memoryview, version: int) -> int:
         if _LAST_LINE.match(last):
             return position
         chip = _CHIP.match(last)
-        if chip and b"davis" in chip[1].lower():
+        if chip and b"128" not in chip[1]:
             raise Malformed(f"it was recorded by {chip[1].decode('latin-1')}; only a DVS128's addresses are known")
-    if version == 2 and data[position : position + 1] == b"#":
+    if _CUT_LINE[version].match(data, position):
         raise Malformed(f"the header is truncated, or longer than the limit of {MAX_HEADER_BYTES:,} bytes")
     size = _RECORDS[version].itemsize
     left = len(data) - position
@@ -67,12 +68,9 @@ def _unwrap(raw: np.ndarray, version: int) -> np.ndarray:
         return t
     steps = np.diff(t)
     # Bytes that are not times at all leap backwards at every second step.
-    if np.count_nonzero(steps < -_MINUTE) > max(4, len(steps) // 4):
+    if np.count_nonzero(steps < -60 * _SECOND) > max(4, len(steps) // 4):
         raise Malformed(f"its times jump at random, so it is not AEDAT {version} from a DVS128, or is damaged")
-    wraps = 0
-    change = np.zeros(len(t), np.int64)
-    for i in np.flatnonzero((steps < -(2**31)) | (steps > 2**32 - _MINUTE // 60)):
-        # Just after a wrap, a leap to the counter's very top is an event slightly out of order.
-        change[i + 1] = 1 if steps[i] < 0 else -min(wraps, 1)
-        wraps += change[i + 1]
-    return t + (np.cumsum(change) << 32)
+    # A leap from the counter's very bottom to its very top is an event slightly out of order at the wrap.
+    wraps = (steps < -(2**31)).astype(np.int64) - (steps > 2**32 - _SECOND)
+    t[1:] += np.cumsum(wraps) << 32
+    return t

@@ -41,6 +41,11 @@ class Member:
     def path(self) -> str:
         return f"{self.root}/{self.name}"
 
+    @property
+    def folder_and_name(self) -> list[str]:
+        """The last two parts of the path. An archive counts as the folder that it extracts to."""
+        return [self.root.name.split(".")[0], *self.name.split("/")][-2:]
+
     def read(self, limit: int) -> bytes:
         """Returns the content, unless it has more than `limit` bytes."""
         try:

@@ -24,6 +24,7 @@ _FOREIGN = {
 }
 _PROPHESEE_HEADER = re.compile(rb"% [ -~]{8,}\r?\n")
 _KNOWN = "Known formats are AEDAT 3.1, AEDAT 1 and 2 from a DVS128, ATIS .bin, and .npz with t, x, y and p"
+_ZERO_RUN = 256
 _RESET_US = 1_000_000
 
 
@@ -76,21 +77,35 @@ def _decode(data: memoryview, path: str) -> Events:
     if foreign := _foreign_kind(start, whole=len(start) == len(data)):
         raise Malformed(f"this is {foreign}. {_KNOWN}")
     if suffix == ".bin":
-        return atis.decode(data)
+        return atis.decode(_finished(data))
     if suffix in (".aedat", ".dat"):
-        return aedat2.decode(data, 1)
+        return _decode_records(data, 1, path)
     raise Malformed(f"neither its first bytes nor its suffix name an event format. {_KNOWN}")
 
 
 def _decode_aedat(data: memoryview, version: str, path: str) -> Events:
     if version in ("1.0", "2.0"):
-        return aedat2.decode(data, int(version[0]))
+        return _decode_records(data, int(version[0]), path)
     if version != "3.1":
         raise Malformed(f"AEDAT {version} cannot be read. {_KNOWN}")
     events, cameras = aedat3.decode(data)
     if cameras > 1:
         _warn(path, f"the events of {cameras} cameras are merged into one recording")
     return events
+
+
+def _decode_records(data: memoryview, version: int, path: str) -> Events:
+    events = aedat2.decode(_finished(data), version)
+    if not len(events):
+        _warn(path, "it holds no events; it may be cut off in its header, whose end this format does not mark")
+    return events
+
+
+def _finished(data: memoryview) -> memoryview:
+    """Zeros are valid records in the formats without packets, but no camera ends on a run of them."""
+    if len(data) >= _ZERO_RUN and not any(data[-_ZERO_RUN:]):
+        raise Malformed("it ends in nothing but zeros, as an unfinished copy does")
+    return data
 
 
 def _foreign_kind(start: bytes, whole: bool) -> str | None:
@@ -100,10 +115,10 @@ def _foreign_kind(start: bytes, whole: bool) -> str | None:
             return kind
     if _PROPHESEE_HEADER.match(start):
         return "a Prophesee recording"
-    if len(start) >= 64 and not any(start):
+    if len(start) >= _ZERO_RUN and not any(start):
         return "a file that starts with nothing but zeros, as an unfinished copy does"
-    # Records are never text: the high bytes of their times are control characters or not ASCII.
-    text = re.fullmatch(rb"(\xef\xbb\xbf)?[\t\r\n -~]+", start)
+    # Records are never text: a few of them already hold a byte that is not ASCII, and more a control character.
+    text = re.fullmatch(rb"(\xef\xbb\xbf)?[\t\r\n -~]+|[\t\r\n -\xff]{100,}", start)
     if text and (whole or not start.startswith(b"#")):
         return "text, such as a table or a saved web page"
     return None

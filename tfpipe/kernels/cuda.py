@@ -106,6 +106,11 @@ def _idle_lanes(cupy: Any, device: int) -> collections.deque[Lane]:
     return collections.deque()
 
 
+def release_idle_lanes() -> None:
+    """Gives their GPU and pinned memory back to the driver."""
+    _idle_lanes.cache_clear()
+
+
 @contextlib.contextmanager
 def lane(cupy: Any, device: int) -> Iterator[Lane]:
     """Gives the calling thread a lane of its own, with its device and stream selected.

@@ -1,5 +1,6 @@
 """Frames batches of events on a chosen back end."""
 
+import concurrent.futures
 import dataclasses
 import functools
 import time
@@ -16,6 +17,7 @@ from tfpipe.kernels.ragged import EVERY_STEP
 BACKENDS = ("auto", "numba", "cupy")
 DATA_FORMATS = ("channels_last", "channels_first")
 MAX_SIDE = 8192
+_PROBE_THREADS = 8
 _DTYPES = (*cuda.C_TYPES, "float16")
 
 
@@ -82,22 +84,27 @@ class Framer:
 
     Args:
         spare: how many output buffers to keep for reuse.
+        threads: how many will call it at once, which `"auto"` takes into account.
     """
 
-    def __init__(self, rule: Rule, format: FrameFormat, backend: str = "auto", spare: int = 0) -> None:
+    def __init__(
+        self, rule: Rule, format: FrameFormat, backend: str = "auto", spare: int = 0, threads: int = 1
+    ) -> None:
         _options.choice("backend", backend, BACKENDS)
-        self.rule, self.format = rule, format
-        self.backend = _faster_backend(format) if backend == "auto" else backend
-        self._count: Callable[..., bool] = frames_cpu.count_events
-        allocate: Callable[[int], np.ndarray] = buffers.allocate
-        if self.backend == "cupy":
-            cupy = cuda.require_cupy()
-            self._count = functools.partial(frames_cuda.count_events, cupy, cupy.cuda.runtime.getDevice())
-            allocate = functools.partial(cuda.allocate_pinned, cupy)
-        self._pool = buffers.BufferPool(spare, allocate)
+        self.rule, self.format, self._spare, self._chosen = rule, format, spare, backend != "auto"
+        self._use(backend if self._chosen else _faster_backend(format, spare > 0, min(threads, _PROBE_THREADS)))
         self._settings = encode_rule(rule), format.layout, format.limit
         # Numba has no float16 on the CPU. float32 holds every count up to float16's limit exactly.
         self._counted_as = np.dtype(np.float32) if format.dtype == np.float16 else format.dtype
+
+    def _use(self, backend: str) -> None:
+        count: Callable[..., bool] = frames_cpu.count_events
+        allocate: Callable[[int], np.ndarray] = buffers.allocate
+        if backend == "cupy":
+            cupy = cuda.require_cupy()
+            count = functools.partial(frames_cuda.count_events, cupy, cupy.cuda.runtime.getDevice())
+            allocate = functools.partial(cuda.allocate_pinned, cupy)
+        self.backend, self._count, self._pool = backend, count, buffers.BufferPool(self._spare, allocate)
 
     @property
     def frames(self) -> int | None:
@@ -116,9 +123,16 @@ class Framer:
             times = (batch.column(0, row) for row in range(rows))
             frames = int(self.rule.lengths(np.array([int(t[-1]) - int(t[0]) if len(t) else 0 for t in times])).max())
         out = self._pool.empty((rows, frames, *self.format.shape), self._counted_as)
-        if not self._count(
-            batch, EVERY_STEP if steps is None else steps, *self._settings, out.reshape(rows, frames, -1)
-        ):
+        arguments = batch, EVERY_STEP if steps is None else steps, *self._settings, out.reshape(rows, frames, -1)
+        try:
+            inside = self._count(*arguments)
+        except MemoryError:
+            # TensorFlow can take the GPU's memory after the probe, and this user never asked for the GPU.
+            if self._chosen:
+                raise
+            self._use("numba")
+            inside = self._count(*arguments)
+        if not inside:
             for row in range(rows):
                 check_sensor(batch.column(1, row), batch.column(2, row), self.format.height, self.format.width, row)
             raise RuntimeError(f"The {self.backend} kernel refused events that are inside the sensor.")
@@ -126,20 +140,24 @@ class Framer:
 
 
 @functools.cache
-def _faster_backend(format: FrameFormat) -> str:
-    """Times both back ends on a made-up batch, copies included, once for each format and process."""
+def _faster_backend(format: FrameFormat, reuse: bool, threads: int) -> str:
+    """Times both back ends on a made-up batch, copies included, once for each way of use and process."""
     try:
         cuda.require_cupy()
         # About an event a cell, as in the public datasets, and at most 8 million cells.
         cells = 2 * format.height * format.width
         frames = max(1, min(16, (1 << 23) // cells))
-        rows = max(1, min(16, (1 << 23) // (cells * frames)))
+        rows = max(1, min(16, (1 << 23) // (cells * frames))) if reuse else 1
         batch = _made_up_batch(format, rows, min(cells * frames * 2 // 3, 360_000) + 1)
-        cpu, cpu_seconds = _timed(Framer(ByCount(frames), format, "numba", spare=1), batch)
-        gpu, gpu_seconds = _timed(Framer(ByCount(frames), format, "cupy", spare=1), batch)
+        (cpu, cpu_seconds), (gpu, gpu_seconds) = (
+            _timed(Framer(ByCount(frames), format, backend, threads * reuse), batch, threads)
+            for backend in ("numba", "cupy")
+        )
     except Exception:
         # CuPy's driver, compiler and memory errors share no other base, and each means that it is no use.
         return "numba"
+    finally:
+        cuda.release_idle_lanes()
     return "cupy" if gpu_seconds < cpu_seconds and np.array_equal(cpu, gpu) else "numba"
 
 
@@ -152,11 +170,12 @@ def _made_up_batch(format: FrameFormat, rows: int, events: int) -> EventBatch:
     return whole._replace(starts=starts, counts=np.full(rows, events, np.int64))
 
 
-def _timed(framer: Framer, batch: EventBatch) -> tuple[np.ndarray, float]:
+def _timed(framer: Framer, batch: EventBatch, threads: int) -> tuple[np.ndarray, float]:
     result = framer(batch).copy()
     seconds = []
-    for _ in range(3):
-        start = time.perf_counter()
-        framer(batch)
-        seconds.append(time.perf_counter() - start)
+    with concurrent.futures.ThreadPoolExecutor(threads) as pool:
+        for _ in range(3):
+            start = time.perf_counter()
+            list(pool.map(framer, [batch] * threads))
+            seconds.append(time.perf_counter() - start)
     return result, min(seconds)
