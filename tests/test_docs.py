@@ -22,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::tfpipe.errors.DataWarning")
 @pytest.fixture
 def users_machine(digits, tmp_path, monkeypatch):
     prepared = Path(os.environ["TFDS_DATA_DIR"], "n_mnist")
-    shutil.copytree(digits.folders["data_dir"] / "n_mnist", prepared)
+    shutil.copytree(digits.folders["data_dir"] / "n_mnist", prepared, dirs_exist_ok=True)
     datasets.write_folder(tmp_path, {"recording.aedat": recordings.aedat2(recordings.random_rows(0, 99, 128, 128))})
     monkeypatch.chdir(tmp_path)
     before = set(flags.FLAGS)

@@ -18,8 +18,10 @@ def test_prepare_reports_and_takes_a_recipe(digits, tmp_path, capsys):
 
 
 def test_bench_reads_a_flagfile_as_people_type_it(digits, tmp_path, capsys):
-    text = "\ufeff--flagfile=n_mnist\r\n--batch_size 5\r\n\r\n# a note\r\n"
+    text = (
+        "\ufeff--flagfile=n_mnist\r\n--batch_size 5\r\n\r\n# a note\r\n"
         "  --Frames_Number = '2'  # few\r\n--epochs=3\r\n--noshuffle  # off\r\n"
+    )
     (tmp_path / "mine.cfg").write_bytes(text.encode())
     assert main(["bench", *digits.flags, "--flagfile", str(tmp_path / "mine.cfg"), "--seconds=0.1"]) == 0
     out = capsys.readouterr().out
