@@ -3,6 +3,8 @@
 python examples/gestures_by_duration.py --manual_dir=~/Downloads
 """
 
+import warnings
+
 import keras
 from absl import app, flags
 from keras import layers
@@ -39,6 +41,8 @@ def load(split, shuffle):
 
 
 def main(_):
+    # Keras 3.16 says that a GRU destroys its mask. It uses the mask, and only does not pass it on.
+    warnings.filterwarnings("ignore", ".*does not support masking")
     keras.utils.set_random_seed(1)
     train, test = load("train", shuffle=True), load("test", shuffle=False)
     report = tfpipe.report(train)

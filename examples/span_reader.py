@@ -7,6 +7,7 @@ It shows two padded inputs and two span targets. It is far too small to be a goo
 
 import json
 import re
+import warnings
 from pathlib import Path
 
 import keras
@@ -19,6 +20,7 @@ flags.DEFINE_string("squad", None, "A JSON file in SQuAD's layout.", required=Tr
 flags.DEFINE_integer("passes", 8, "Passes over the training data.")
 tfpipe.flags.define(only=[*tfpipe.flags.BATCH_FLAGS, *tfpipe.flags.LENGTH_FLAGS, "max_lengths", "cut_off"])
 
+SHAPES = dict.fromkeys(["context", "context_mask", "question", "question_mask"], (None,)) | {"in_question": (None, 1)}
 WORD = re.compile(r"\w+|[^\w\s]")
 
 
@@ -44,9 +46,7 @@ def read(articles, vocabulary):
 
 
 def build_model(words):
-    shapes = {"context": (None,), "context_mask": (None,), "in_question": (None, 1)}
-    shapes |= {"question": (None,), "question_mask": (None,)}
-    inputs = {name: keras.Input(shape, dtype="int64", name=name) for name, shape in shapes.items()}
+    inputs = {name: keras.Input(shape, dtype="int64", name=name) for name, shape in SHAPES.items()}
     context_mask, question_mask = (ops.cast(inputs[f"{name}_mask"], "bool") for name in ("context", "question"))
     embed = layers.Embedding(words + 1, 16)
     question = layers.GRU(32)(embed(inputs["question"]), mask=question_mask)
@@ -59,6 +59,8 @@ def build_model(words):
 
 
 def main(_):
+    # Keras 3.16 says that a GRU destroys its mask. It uses the mask, and only does not pass it on.
+    warnings.filterwarnings("ignore", ".*does not support masking")
     keras.utils.set_random_seed(flags.FLAGS.seed)
     articles = json.loads(Path(flags.FLAGS.squad).read_text(encoding="utf-8-sig"))["data"]
     vocabulary, cut = {}, len(articles) * 9 // 10
@@ -69,6 +71,7 @@ def main(_):
             read(part, vocabulary),
             span_fields=("start", "end"),
             length_of="context",
+            inputs=set(SHAPES),
             as_supervised=True,
         )
         for phase, part in (("train", articles[:cut]), ("test", articles[cut:]))

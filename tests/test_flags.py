@@ -90,9 +90,9 @@ def test_every_dataset_has_a_flagfile_that_absl_reads():
 
 
 def test_flags_for_varying_length(digits):
-    arguments = ["--duration=30000", "--buckets=4,12", "--tokens=30", "--rows_multiple=2", "--pad_to=bucket"]
+    arguments = ["--duration=30000", "--buckets=4,6", "--tokens=30", "--rows_multiple=2", "--pad_to=bucket"]
     values = parsed([*digits.flags, *arguments, "--keep_steps=6", "--balance"])
-    schedule = Schedule(32, shuffle=True, seed=1, buckets=Buckets((4, 12), 30, "bucket", multiple=2))
+    schedule = Schedule(32, shuffle=True, seed=1, buckets=Buckets((4, 6), 30, "bucket", multiple=2))
     expected = digits.load(schedule, events.ByDuration(30_000), keep_steps=6, balance=True)
     assert contents(batches(values, "train")) == contents(expected)
     test = contents(batches(values, "test"))

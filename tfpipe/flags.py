@@ -6,6 +6,7 @@ def main(_):
     model.fit(tfpipe.flags.dataset(flags.FLAGS, "train"), epochs=10)
 """
 
+import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
@@ -287,7 +288,14 @@ def _schedule(value: dict[str, Any], phase: str) -> "Schedule":
     from tfpipe.core.schedule import Schedule
 
     options = {name: value[name] for name in ("seed", "workers", "max_unconsumed")}
-    options["buckets"] = _buckets(value)
+    options["buckets"] = buckets = _buckets(value)
+    if value["tokens"]:
+        _refuse(value, ["batch_size_test"], "cannot be used with --tokens, which decides the rows")
+    if phase != "train" and value["keep_steps"] and buckets and buckets.max_lengths:
+        # The limits are for thinned examples, and evaluation sees whole ones.
+        options["buckets"] = dataclasses.replace(
+            buckets, max_lengths=(), count=buckets.count or len(buckets.max_lengths)
+        )
     options["shard"] = value["shard_index"], value["shard_count"]
     if phase == "train":
         options |= {name: value[name] for name in ("epochs", "start_step", "remainder")}

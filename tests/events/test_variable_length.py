@@ -145,10 +145,11 @@ def test_keras_gets_frames_and_a_uint8_mask(digits):
         (Buckets((2,)), {"framing": RULE}, r"example Train/\d/\d+ is too long: its frames has length"),
         (Buckets((20,)), {"framing": events.ByCount(3)}, "needs examples of varying length"),
         (Buckets((20,)), {"framing": by_function}, "pass lengths="),
+        (None, {"framing": events.ByDuration(1), "dtype": "float64"}, "limit is 32 GiB"),
         (None, {"framing": RULE, "lengths": length_of}, "is for framing functions"),
         (None, {"framing": by_function, "lengths": lambda *_: 1.5}, r"lengths\(example Train/0/00001\)=1.5"),
     ],
 )
 def test_bad_options_fail_when_the_pipeline_is_built(digits, buckets, options, message):
     with pytest.raises(ValueError, match=message):
-        digits.load(Schedule(4, buckets=buckets), **options)
+        digits.load(Schedule(16, buckets=buckets), **options)

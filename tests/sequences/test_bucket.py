@@ -1,5 +1,7 @@
 """The second door, against the first."""
 
+import warnings
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -100,8 +102,33 @@ def test_pairs_for_keras():
         (
             {"values": [[1, 0, 0], [2, 3, 4], [5, 6, 0]], "values_mask": [[1, 0, 0], [1, 1, 1], [1, 1, 0]]},
             [[10, 0, 0], [20, 30, 40], [50, 60, 0]],
+            [[1, 0, 0], [1, 1, 1], [1, 1, 0]],
         )
     ]
+
+
+def test_pairs_leave_strings_out_and_take_short_names():
+    dataset = tf.data.Dataset.from_tensor_slices(({"x": ROWS, "id": ["a", "b", "c"]}, [7, 8, 9]))
+    by_default, named = (
+        sequences.bucket(Buckets((3,)), 3, as_supervised=True, inputs=inputs) for inputs in (None, "x")
+    )
+    assert set(dataset.apply(by_default).element_spec[0]) == {"x", "x_mask"}
+    assert plain(dataset.apply(named)) == [([[1, 0, 0], [2, 3, 4], [5, 6, 0]], [7, 8, 9])]
+
+
+def test_an_abandoned_iterator_does_not_add_to_the_count():
+    dataset = examples().apply(sequences.bucket(Buckets((5,), too_long="drop"), 1, "x"))
+    with warnings.catch_warnings(action="ignore"):
+        list(dataset.take(3))
+    with pytest.warns(DataWarning, match="^3 examples"):
+        list(dataset)
+
+
+def test_lengths_of_a_repeated_dataset():
+    rows, transform = tf.data.Dataset.from_tensor_slices(ROWS), sequences.bucket(Buckets.auto(2), 2, lengths=[1, 3, 2])
+    assert len(list(rows.repeat().apply(transform).take(9))) == 9
+    with pytest.raises(ValueError, match="lengths has 3 entries and the dataset 6"):
+        rows.repeat(2).apply(transform)
 
 
 def test_it_needs_no_python_so_it_can_leave_the_process():

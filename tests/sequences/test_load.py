@@ -300,3 +300,27 @@ def test_many_batches_a_call_stay_within_max_unconsumed(monkeypatch, max_unconsu
     next(iterator)
     time.sleep(0.3)
     assert 1 <= len(built) <= 1 + max_unconsumed
+
+
+def test_fields_that_go_together_stay_aligned_whatever_their_order_and_widths():
+    fields = {"q": counting([1, 2]), "x": counting([8, 6]), "tags": counting([8, 6])}
+    (batch,) = contents(sequences.load(fields, Schedule(2), "x", max_lengths={"x": 8, "tags": 8}, keep_steps=3))
+    assert batch["x"] == batch["tags"] and batch["tags_length"] == [3, 3]
+    with pytest.warns(DataWarning):
+        (batch,) = contents(sequences.load(fields, Schedule(2), max_lengths={"x": 4}, too_long="truncate"))
+    assert batch["tags"] == [[1, 2, 3, 4], [101, 102, 103, 104]]
+
+
+def test_padding_in_a_target_has_no_weight_and_spans_are_never_inputs():
+    fields = ANSWERS | {"tags": counting([3, 2]), "one_hot": [[0, 1], [1, 0]]}
+    options = {"spans": Spans(("start", "end")), "as_supervised": True, "targets": ("tags", "one_hot")}
+    ((inputs, _, weights),) = sequences.load(fields, Schedule(2), "x", **options).as_numpy_iterator()
+    assert set(inputs) == {"x", "x_mask"}
+    assert [weight.tolist() for weight in weights] == [[[1, 1, 1], [1, 1, 0]], [1, 1]]
+
+
+def test_a_ragged_tensor_may_have_uniform_inner_axes():
+    (batch,) = contents(sequences.load({"x": tf.ragged.constant([[[1, 2], [3, 4]], [[5, 6]]])}, Schedule(2)))
+    assert batch["x"] == [[[1, 2], [3, 4]], [[5, 6], [0, 0]]]
+    with pytest.raises(ValueError, match="ragged in several axes"):
+        sequences.load({"x": tf.ragged.constant([[[1], [3, 4]]])}, Schedule(2))

@@ -2,6 +2,7 @@
 
 import math
 import sys
+import warnings
 
 import keras
 import tensorflow as tf
@@ -53,6 +54,8 @@ def fit_and_report(
     seed: int,
 ) -> None:
     """Trains on `train`, a stream of `epochs` passes, and prints the accuracy on `test` as the last line."""
+    # Keras 3.16 says that a GRU destroys its mask. It uses the mask, and only does not pass it on.
+    warnings.filterwarnings("ignore", ".*does not support masking")
     keras.utils.set_random_seed(seed % 2**32)
     steps = steps_per_epoch(train)
     inputs = train.element_spec[0]

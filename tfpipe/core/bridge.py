@@ -57,7 +57,7 @@ def to_dataset(
                 "remainder='pad' and balance add a field 'weight', which the data already has: rename yours."
             )
         specs["weight"] = tf.TensorSpec((), tf.float32)
-    names = list(specs) if supervised is None else supervised.fields(specs, weighted)
+    names = list(specs) if supervised is None else supervised.fields(weighted)
     batch_specs = [tf.TensorSpec([plan.static_rows, *specs[name].shape], specs[name].dtype) for name in names]
 
     def build(number: int) -> list[np.ndarray]:

@@ -1,6 +1,7 @@
 """How wide a padded field is in each batch, and what a loader's batches come to."""
 
 import dataclasses
+import math
 
 import numpy as np
 
@@ -26,7 +27,11 @@ class Widths:
             # Another field gets its own longest in the bucket: one shape still, without growing to the limit.
             self._by_group = [(g.limit or 0) if leads else int(lengths[plan.members(g)].max()) for g in plan.groups]
         self.static = self._by_group[0] if len(set(self._by_group)) == 1 else None
-        self.largest = max(self._by_group) if self._by_group else int(lengths.max())
+        longest = int(lengths.max())
+        widest = self._by_group or [min(g.limit or longest, longest) if leads else longest for g in plan.groups]
+        shapes = ((max(plan.batch_sizes(g), default=0), width) for g, width in zip(plan.groups, widest, strict=True))
+        # The rows and width of the largest batch that there can be.
+        self.largest = max(shapes, key=math.prod)
 
     def __call__(self, step: Step) -> int:
         return self._by_group[step.group] if self._by_group else int(self.lengths[step.global_ids].max())

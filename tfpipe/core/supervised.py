@@ -1,7 +1,7 @@
 """Arranges a batch's fields as the tuple that Keras takes."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from collections.abc import Set as AbstractSet
 from typing import Any
 
@@ -10,46 +10,61 @@ import tensorflow as tf
 
 @dataclasses.dataclass(frozen=True)
 class Supervised:
-    """Names of the inputs and of the targets, each a single name, a tuple of names or a dict of names."""
+    """Names of the inputs and of the targets, each a single name, a tuple of names or a dict of names.
+
+    Attributes:
+        stepwise: the targets that have a loss for each step, and so need a weight that is 0 on their padding.
+    """
 
     inputs: Any
     targets: Any
+    stepwise: tuple[str, ...]
 
     @classmethod
-    def choose(cls, specs: Mapping[str, tf.TensorSpec], inputs: Any, targets: Any) -> "Supervised":
-        """Checks a user's choice. By default the inputs are all numeric fields but the targets, with their masks."""
+    def choose(
+        cls,
+        specs: Mapping[str, tf.TensorSpec],
+        inputs: Any,
+        targets: Any,
+        answers: Collection[str] = (),
+        vectors: Collection[str] = (),
+    ) -> "Supervised":
+        """Checks a user's choice. By default the inputs are all numeric fields but the targets, with their masks.
+
+        Args:
+            answers: fields that are not inputs by default, even when they are not among the targets.
+            vectors: padded fields that never hold padding, and as targets have one loss a row.
+        """
         if targets is None:
             raise ValueError(f"as_supervised=True needs targets=: choose from {', '.join(map(repr, specs))}.")
         targets = _structure("targets", targets, specs)
+        flat = tf.nest.flatten(targets)
         if inputs is None:
-            taken = tf.nest.flatten(targets)
-            fields = [name for name in specs if name not in taken and not _is_companion(name, specs)]
+            fields = [name for name in specs if name not in {*flat, *answers} and not _is_companion(name, specs)]
             numeric = [name for name in fields if specs[name].dtype != tf.string]
             names = [name for field in numeric for name in (field, f"{field}_mask") if name in specs]
             inputs = names[0] if len(names) == 1 else set(names)
-        return cls(_structure("inputs", inputs, specs), targets)
+        stepwise = tuple(name for name in flat if _is_companion(f"{name}_mask", specs) and name not in vectors)
+        return cls(_structure("inputs", inputs, specs), targets, stepwise)
 
-    def fields(self, specs: Mapping[str, tf.TensorSpec], weighted: bool) -> list[str]:
+    def fields(self, weighted: bool) -> list[str]:
         """Returns the fields that `arrange` reads."""
-        names = tf.nest.flatten((self.inputs, self.targets))
-        if weighted:
-            names += ["weight", *(f"{name}_mask" for name in tf.nest.flatten(self.targets))]
-        return [name for name in dict.fromkeys(names) if name in specs]
+        masks = [f"{name}_mask" for name in self.stepwise]
+        return list(dict.fromkeys(tf.nest.flatten((self.inputs, self.targets, masks, ["weight"] * weighted))))
 
     def arrange(self, batch: Mapping[str, tf.Tensor], weighted: bool) -> tuple[Any, ...]:
-        """Returns `(inputs, targets)`, and if `weighted` a weight for each target as a third part."""
+        """Returns `(inputs, targets)`, and a weight for each target if the rows have weights or a target is padded."""
 
         def numeric(name: str) -> tf.Tensor:
             # Keras cannot split a batch of bools among replicas.
             return tf.cast(batch[name], tf.uint8) if batch[name].dtype == tf.bool else batch[name]
 
         def weight(name: str) -> tf.Tensor:
-            # A padded target has a loss for each step, against which Keras will not broadcast a row's weight.
-            mask = batch.get(f"{name}_mask")
-            return batch["weight"] if mask is None else batch["weight"][:, None] * tf.cast(mask, tf.float32)
+            rows = batch["weight"] if weighted else tf.ones(tf.shape(batch[name])[:1])
+            return rows[:, None] * tf.cast(batch[f"{name}_mask"], tf.float32) if name in self.stepwise else rows
 
         pair = tf.nest.map_structure(numeric, (self.inputs, self.targets))
-        return (*pair, tf.nest.map_structure(weight, self.targets)) if weighted else pair
+        return (*pair, tf.nest.map_structure(weight, self.targets)) if weighted or self.stepwise else pair
 
 
 def check_unused(as_supervised: bool, **options: Any) -> None:
@@ -58,16 +73,25 @@ def check_unused(as_supervised: bool, **options: Any) -> None:
             raise ValueError(f"{option}={value!r} arranges batches for Keras: set as_supervised=True as well.")
 
 
+def rename(names: Any, function: Callable[[Any], str]) -> Any:
+    """Applies `function` to each name in a user's choice, which may be None."""
+    return None if names is None else tf.nest.map_structure(function, _as_nest(names))
+
+
+def _as_nest(names: Any) -> Any:
+    if isinstance(names, AbstractSet):
+        return {name: name for name in sorted(names, key=str)}
+    # tf.data would stack a list into one tensor.
+    return tuple(names) if isinstance(names, list) else names
+
+
 def _is_companion(name: str, specs: Mapping[str, tf.TensorSpec]) -> bool:
     field, _, suffix = name.rpartition("_")
     return suffix in ("length", "mask") and all(part in specs for part in (field, f"{field}_length", f"{field}_mask"))
 
 
 def _structure(option: str, names: Any, specs: Mapping[str, tf.TensorSpec]) -> Any:
-    if isinstance(names, AbstractSet):
-        names = {name: name for name in sorted(names, key=str)}
-    # tf.data would stack a list into one tensor.
-    names = tuple(names) if isinstance(names, list) else names
+    names = _as_nest(names)
     numeric = [name for name, spec in specs.items() if spec.dtype != tf.string]
     for name in tf.nest.flatten(names) or [names]:
         if name not in numeric:

@@ -97,7 +97,7 @@ def load(
         lambda i: f"The {frame_sources.name_of(events, places[i])}",
     )
     if widths is not None:
-        check_size((1, widths.largest, *source.shape[1:]), framer.format.dtype)  # type: ignore[arg-type]
+        check_size((*widths.largest, *source.shape[1:]), framer.format.dtype)  # type: ignore[arg-type]
     labels, ids, variable = events.scalars["label"][places], events.scalars["id"][places], source.shape[0] is None
 
     def fill(step: Step) -> dict[str, np.ndarray]:

@@ -53,9 +53,10 @@ def pad_value(name: str, dtype: np.dtype, value: Any) -> np.ndarray:
 
 def _column(name: str, values: Any, is_sequence: bool) -> Column:
     if isinstance(values, tf.RaggedTensor):
-        if values.ragged_rank > 1:
+        rows = values.values.to_tensor() if values.ragged_rank > 1 else values.values
+        if tf.size(rows, tf.int64) != tf.size(values.flat_values, tf.int64):
             raise ValueError(f"Field {name!r} is ragged in several axes, and only the first may vary: pad the others.")
-        return _ragged(_array(name, values.values), values.row_lengths().numpy())
+        return _ragged(_array(name, rows), values.row_lengths().numpy())
     if isinstance(values, str | bytes | Mapping | set) or not (isinstance(values, Sized) or tf.is_tensor(values)):
         raise TypeError(f"Field {name!r} must be a list or array with one entry an example, not {values!r:.60}.")
     if hasattr(values, "__array__") and (array := np.asarray(values)).dtype != object:

@@ -44,7 +44,9 @@ def dense_specs(element_spec: Any) -> dict[str, tf.TensorSpec]:
     for name, spec in flatten(element_spec).items():
         dense = isinstance(spec, tf.TensorSpec) or (isinstance(spec, tf.RaggedTensorSpec) and spec.ragged_rank == 0)
         if not dense:
-            raise TypeError(f"Field {name!r} is a {spec}, and only dense tensors can be padded: use its to_tensor().")
+            raise TypeError(
+                f"Field {name!r} is a {spec}; only dense tensors can be padded. Use to_tensor() or ragged_rank=1."
+            )
         if spec.shape.rank is None:
             raise ValueError(f"Field {name!r} has no known rank: give it one with tf.ensure_shape, such as [None].")
         specs[name] = tf.TensorSpec(spec.shape, spec.dtype)

@@ -51,7 +51,8 @@ def load(
         keep_steps: keep this many of `length_of`'s steps, in order, drawn anew for each pass and example.
         balance: add a `weight` of the batch's rows divided by `batch_size`, so that under Keras's mean loss an
             example counts the same in a small batch as in a large one.
-        as_supervised: yield `(inputs, targets)` for Keras, with masks as uint8, and weights third if there are any.
+        as_supervised: yield `(inputs, targets)` for Keras, with masks as uint8, and weights third if
+            rows have them or a target is padded.
         inputs, targets: a field's name, a tuple of names, a set of names (which gives a dict), or a dict from the
             model's names to ours. `targets` defaults to the spans, and `inputs` to the other numeric fields
             with their masks.
@@ -69,31 +70,37 @@ def load(
     ragged = {name: column for name, column in columns.items() if isinstance(column, Ragged)}
     options.check_names("pad_values", pad_values, list(ragged))
     needs_lead = schedule.buckets is not None or keep_steps is not None or (spans is not None and spans.of is None)
-    leads = _with_aligned(options.leading(named, list(ragged), needs_lead), ragged, max_lengths)
+    chosen = options.leading(named, list(ragged), needs_lead)
+    aligned = _aligned(chosen, ragged)
+    leads = [name for name in aligned if name in chosen or name not in max_lengths]
     fixed = options.fixed_widths(max_lengths, list(ragged), leads, schedule.buckets)
-    lengths, selection = _lengths(ragged, leads, fixed, keep_steps, schedule, too_long)
+    if schedule.buckets is None:
+        # Fields that go together keep one width, unless each was given its own.
+        fixed = {other: width for name, width in fixed.items() for other in _aligned([name], ragged)} | fixed
+    lengths, selection = _lengths(ragged, leads, aligned, fixed, keep_steps, schedule, too_long)
 
     examples = columns_lib.count(next(iter(columns.values())))
     plain = {name: column for name, column in columns.items() if not isinstance(column, Ragged)}
     if spans is not None:
         spans = dataclasses.replace(spans, of=spans.of or leads[0])
-        positions, selection = _span_positions(spans, columns, lengths, selection, leads if keep_steps else [])
+        positions, selection = _span_positions(spans, columns, lengths, selection, aligned if keep_steps else [])
         plain = {name: column for name, column in plain.items() if name not in spans.fields}
     plan = Plan(schedule, examples, lengths=lengths[leads[0]] if leads else None, selection=selection)
 
     specs = {name: _spec(column.shape[1:], column.dtype) for name, column in plain.items()}
     widths = {name: Widths(plan, lengths[name], fixed.get(name), name in leads) for name in ragged}
-    row_bytes = sum(column[:1].nbytes for column in plain.values()) + sum(
-        check_size((widths[name].largest, *field.row_shape), field.values.dtype) for name, field in ragged.items()
+    batch_bytes = sum(plan.max_rows * column[:1].nbytes for column in plain.values()) + sum(
+        check_size((*widths[name].largest, *field.row_shape), field.values.dtype) for name, field in ragged.items()
     )
-    together = bridge.batches_per_call(plan, plan.max_rows * row_bytes, len(columns) + 2 * len(ragged))
+    together = bridge.batches_per_call(plan, batch_bytes, len(columns) + 2 * len(ragged))
     padders, spare = [], schedule.spare_buffers() + 2 * together
     for name, field in ragged.items():
         options.check_free(columns, [f"{name}_length", f"{name}_mask"])
         specs |= bridge.padded_specs(name, _spec((widths[name].static, *field.row_shape), field.values.dtype))
         value = columns_lib.pad_value(name, field.values.dtype, pad_values.get(name))
-        keep = keep_steps if name in leads else None
+        keep = keep_steps if name in aligned else None
         padders.append(_padder(name, field, lengths[name], value, widths[name], keep, spare))
+    shapes: dict[str, tuple[int | None, ...]] = {}
     if spans is not None:
         pointed = widths[spans.of or ""]
         shapes = spans.shapes(pointed.static)
@@ -110,7 +117,10 @@ def load(
             batch |= spans.encode(positions[step.ids], pointed(step))
         return batch
 
-    arrangement = supervised.Supervised.choose(specs, inputs, targets) if as_supervised else None
+    # A list of equally long rows that nothing marks as a sequence, such as one-hot labels.
+    marked = {*max_lengths, *pad_values, *(aligned if named or needs_lead else ())}
+    vectors = [name for name, field in ragged.items() if name not in marked and np.ptp(field.lengths) == 0]
+    arrangement = supervised.Supervised.choose(specs, inputs, targets, shapes, vectors) if as_supervised else None
     return bridge.to_dataset(
         plan, fill, specs, arrangement, balance=balance, widths=widths[leads[0]] if leads else None, together=together
     )
@@ -124,8 +134,8 @@ def _spec(shape: Sequence[int | None], dtype: Any) -> tf.TensorSpec:
     return tf.TensorSpec(shape, tf.as_dtype(dtype))
 
 
-def _with_aligned(leads: list[str], ragged: Mapping[str, Ragged], fixed: Mapping[str, int]) -> list[str]:
-    """Adds the fields that have the leading field's lengths, unless they were given a width of their own."""
+def _aligned(leads: list[str], ragged: Mapping[str, Ragged]) -> list[str]:
+    """Returns `leads`, and the other fields that have their lengths in every example."""
     if not leads:
         return []
     same = [name for name, field in ragged.items() if np.array_equal(field.lengths, ragged[leads[0]].lengths)]
@@ -133,24 +143,23 @@ def _with_aligned(leads: list[str], ragged: Mapping[str, Ragged], fixed: Mapping
         if name not in same:
             example = int((ragged[name].lengths != ragged[leads[0]].lengths).argmax())
             raise ValueError(f"length_of names {leads[0]!r} and {name!r}, whose lengths differ in example {example}.")
-    return leads + [name for name in same if name not in leads and name not in fixed]
+    return leads + [name for name in same if name not in leads]
 
 
 def _lengths(
     ragged: Mapping[str, Ragged],
     leads: Sequence[str],
+    thinned: Sequence[str],
     fixed: dict[str, int],
     keep_steps: int | None,
     schedule: Schedule,
     too_long: str | None,
 ) -> tuple[dict[str, np.ndarray], groups.Selection]:
-    """Returns each field's lengths as batches will hold them. Extends a leading field's width to the others."""
+    """Returns each field's lengths as batches will hold them."""
     lengths = {name: field.lengths for name, field in ragged.items()}
-    if leads and leads[0] in fixed:
-        fixed |= {name: fixed[leads[0]] for name in leads if name not in fixed}
     if keep_steps is not None:
         _options.integer("keep_steps", keep_steps, 1)
-        lengths |= {name: np.minimum(lengths[name], keep_steps) for name in leads}
+        lengths |= {name: np.minimum(lengths[name], keep_steps) for name in thinned}
     cap = None if schedule.buckets is None else schedule.buckets.cap
     limits = fixed if cap is None else dict.fromkeys(leads, cap) | fixed
     limited = {name: (lengths[name], limit) for name, limit in limits.items()}

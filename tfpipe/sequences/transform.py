@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from tfpipe.core.schedule import Schedule
 from tfpipe.sequences import columns, elements, options
 
 _Batch = dict[str, tf.Tensor]
+_FITS, _OVER, _END = range(3)
 
 
 def bucket(
@@ -60,12 +61,19 @@ def bucket(
     def apply(dataset: tf.data.Dataset) -> tf.data.Dataset:
         structure = dataset.element_spec
         fields = _Fields.of(structure, length_of, max_lengths, pad_values, buckets)
-        if dataset.cardinality() == 0 if tf.executing_eagerly() else False:
+        count = int(dataset.cardinality()) if tf.executing_eagerly() else tf.data.UNKNOWN_CARDINALITY
+        if count == 0:
             raise ValueError("There are no examples to batch: the dataset is empty.")
         limits, steps = (buckets.max_lengths, None) if lengths is None else _plan(schedule, lengths, fields)
+        if lengths is not None and count > 0 and count != len(lengths):
+            raise ValueError(
+                f"lengths has {len(lengths):,} entries and the dataset {count:,} examples: repeat it last."
+            )
         rows = [buckets.rows(limit, batch_size) for limit in limits]
         weighted = balance or remainder == "pad"
         options.check_free(fields.specs, ["weight"] * weighted)
+        if weighted and isinstance(structure, tuple) and len(structure) > 2 and not as_supervised:
+            raise ValueError('remainder="pad" and balance add a weight, for which a triple has no place: use a dict.')
 
         caps = dict.fromkeys(fields.leads, limits[-1]) | fields.fixed
         examples = _within_limits(
@@ -81,7 +89,7 @@ def bucket(
             drop_remainder=remainder == "drop",
         )
         batches = batches.map(bridge.unconverted(lambda batch: _finish(batch, fields, schedule, limits, rows, balance)))
-        if steps is not None:
+        if steps is not None and count != tf.data.INFINITE_CARDINALITY:
             batches = batches.apply(tf.data.experimental.assert_cardinality(steps))
         if as_supervised:
             specs = {name: spec for name, spec in batches.element_spec.items() if name != "weight" or not weighted}
@@ -154,44 +162,34 @@ def _within_limits(
     dataset: tf.data.Dataset, fields: _Fields, caps: Mapping[str, int], too_long: str, counted: bool
 ) -> tf.data.Dataset:
     """Returns flat dicts with lengths. Unless that is `counted` already, it reports what was too long."""
-    tally = _Tally(too_long, caps) if too_long != "error" and not counted else None
+    lead = fields.leads[0]
 
     def measure(number: tf.Tensor, element: Any) -> Any:
         example = elements.flatten(element)
         sizes = {name: tf.shape(example[name])[0] for name in fields.padded}
         name = example["id"] if "id" in example and example["id"].shape.rank == 0 else number
-        checks = [
-            _require(
-                sizes[field] == sizes[fields.leads[0]],
-                "Example {} has lengths {} and {} in length_of.",
-                name,
-                sizes[fields.leads[0]],
-                sizes[field],
-            )
-            for field in fields.leads[1:]
-        ]
+        text = "Example {} has lengths {} and {} in length_of."
+        checks = [_require(sizes[f] == sizes[lead], text, name, sizes[lead], sizes[f]) for f in fields.leads[1:]]
         if too_long == "error":
             text = "Example {} is too long: its {} has length {} and the limit is {}. Raise it, or set too_long."
-            checks += [
-                _require(sizes[field] <= cap, text, name, field, sizes[field], cap) for field, cap in caps.items()
-            ]
-        over = tf.reduce_any([sizes[field] > cap for field, cap in caps.items()])
-        with tf.control_dependencies(checks + ([tally.count(over)] if tally else [])):
+            checks += [_require(sizes[f] <= cap, text, name, f, sizes[f], cap) for f, cap in caps.items()]
+        with tf.control_dependencies(checks):
             for field in fields.padded:
                 cut = too_long == "truncate" and field in caps
                 example[field] = example[field][: caps[field]] if cut else example[field]
                 example[f"{field}_length"] = tf.identity(tf.minimum(sizes[field], caps[field]) if cut else sizes[field])
-        return (example, over) if too_long == "drop" else example
+        if too_long == "error":
+            return example
+        return example, tf.where(tf.reduce_any([sizes[field] > cap for field, cap in caps.items()]), _OVER, _FITS)
 
     examples = dataset.enumerate().map(bridge.unconverted(measure))
-    if too_long == "drop":
-        kept = examples.filter(bridge.unconverted(lambda _, over: ~over))
-        examples = kept.map(bridge.unconverted(lambda example, _: example))
-    if tally:
-        return examples.concatenate(
-            tf.data.Dataset.from_generator(tally.report, output_signature=examples.element_spec)
-        )
-    return examples
+    if too_long == "error":
+        return examples
+    if not counted:
+        examples = _reporting(examples, too_long, caps)
+    worst = _FITS if too_long == "drop" else _OVER
+    kept = examples.filter(bridge.unconverted(lambda _, state: state <= worst))
+    return kept.map(bridge.unconverted(lambda example, _: example))
 
 
 def _require(condition: tf.Tensor, text: str, *values: Any) -> Any:
@@ -201,27 +199,26 @@ def _require(condition: tf.Tensor, text: str, *values: Any) -> Any:
     return tf.raw_ops.Assert(condition=condition, data=data)
 
 
-class _Tally:
-    """Counts the examples that are too long as they pass, and reports them at the end of the data."""
+def _reporting(examples: tf.data.Dataset, too_long: str, caps: Mapping[str, int]) -> tf.data.Dataset:
+    """Counts the `_OVER` examples in each iterator's own state, and warns at an `_END` marker after the last."""
 
-    def __init__(self, too_long: str, caps: Mapping[str, int]) -> None:
-        self._too_long, self._caps = too_long, caps
-        self._seen: list[None] = []
+    def report(count: np.ndarray) -> list[np.ndarray]:
+        if count:
+            groups.report_too_long(int(count), None, too_long, caps)
+        return [np.array(_END, np.int32)]
 
-    def count(self, over: tf.Tensor) -> tf.Tensor:
-        def note() -> list[np.ndarray]:
-            self._seen.append(None)
-            return [np.array(True)]
+    def tally(count: tf.Tensor, pair: tuple[_Batch, tf.Tensor]) -> Any:
+        example, state = pair
+        spec = tf.TensorSpec((), tf.int32)
+        passed = tf.cond(state == _END, lambda: callbacks.call(report, [count], [spec])[0], lambda: state)
+        return count + tf.cast(state == _OVER, tf.int64), (example, passed)
 
-        return tf.cond(
-            over, lambda: callbacks.call(note, [], [tf.TensorSpec((), tf.bool)], stateful=True)[0], lambda: over
-        )
-
-    def report(self) -> Iterator[Any]:
-        seen, self._seen = self._seen, []
-        if seen:
-            groups.report_too_long(len(seen), None, self._too_long, self._caps)
-        return iter(())
+    blank = {
+        name: tf.zeros([size or 0 for size in spec.shape], spec.dtype)
+        for name, spec in examples.element_spec[0].items()
+    }
+    marked = examples.concatenate(tf.data.Dataset.from_tensors((blank, _END)))
+    return marked.scan(tf.constant(0, tf.int64), bridge.unconverted(tally))
 
 
 def _finish(
@@ -260,11 +257,18 @@ def _finish(
 def _for_keras(
     structure: Any, specs: Mapping[str, tf.TensorSpec], fields: _Fields, inputs: Any, targets: Any
 ) -> supervised.Supervised:
+    inputs, targets = (
+        supervised.rename(names, lambda name: elements.resolve(name, specs)) for names in (inputs, targets)
+    )
     if isinstance(structure, tuple) and len(structure) == 2:
         # The names that `rebuild` finds here stand where the tensors will.
         names = {name: name for name in specs if name in fields.specs or not name.endswith("_length")}
         if inputs is None:
             inputs = elements.rebuild(structure[0], names, fields.padded, "0")
+            if isinstance(inputs, dict):
+                text = {name for name in fields.specs if specs[name].dtype == tf.string}
+                text |= {f"{name}_mask" for name in text}
+                inputs = {key: name for key, name in inputs.items() if not (isinstance(name, str) and name in text)}
         if targets is None:
             targets = elements.rebuild(structure[1], names, (), "1")
     return supervised.Supervised.choose(specs, inputs, targets)
