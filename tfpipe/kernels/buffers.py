@@ -9,6 +9,8 @@ import numpy as np
 # TensorFlow adopts an array's memory at this alignment, and copies it otherwise.
 ALIGNMENT = 64
 MAX_BATCH_BYTES = 32 << 30
+# Buckets and short batches differ this much in size, and should still share buffers.
+_SLACK = 8
 
 
 def allocate(size: int) -> np.ndarray:
@@ -54,7 +56,7 @@ class BufferPool:
             except IndexError:
                 break
             # The upper bound keeps a user who holds on to small batches from holding large buffers.
-            if size <= len(buffer[0]) <= 2 * size:
+            if size <= len(buffer[0]) <= _SLACK * size:
                 return buffer
             self._free.appendleft(buffer)
         # Rounding up to an eighth lets batches of similar sizes share.

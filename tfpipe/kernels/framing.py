@@ -126,26 +126,31 @@ def frame_windows(
             size, own_frames = parameter, max(-(-span // parameter), 1)
         else:
             size, own_frames = (len(t) if kind == _COUNT else span) // parameter, parameter
-        last, end = -1, 0
+        # First as offsets from the start, in events or microseconds.
+        ends = windows[row].reshape(-1)
         for j in range(frames):
             step = steps[row, j] if len(steps) else j
             if 0 <= step < own_frames:
-                begin = end if step == last + 1 else _boundary(t, kind, step * size)
-                last, end = step, len(t) if step == own_frames - 1 else _boundary(t, kind, (step + 1) * size)
-                windows[row, j] = begin, end
+                ends[2 * j] = step * size
+                past_all = len(t) if kind == _COUNT else span + 1
+                ends[2 * j + 1] = past_all if step == own_frames - 1 else (step + 1) * size
+        if kind != _COUNT:
+            _bisect_all(t, ends)
     return windows
 
 
 @jit
-def _boundary(t: np.ndarray, kind: int, offset: int) -> int:
-    """Returns the first event that is at least `offset` events, or microseconds, from the start."""
-    if kind == _COUNT:
-        return offset
-    low, high, time = 0, len(t), int(t[0]) + offset
-    while low < high:
-        middle = (low + high) >> 1
-        if t[middle] < time:
-            low = middle + 1
-        else:
-            high = middle
-    return low
+def _bisect_all(t: np.ndarray, offsets: np.ndarray) -> None:
+    """Replaces each offset from `t[0]` by the number of events before that time.
+
+    Nearly every probe misses the cache. The searches advance together and without branches, so the misses overlap.
+    """
+    first, left = int(t[0]), len(t)
+    low = np.zeros(len(offsets), np.int64)
+    while left > 1:
+        half = left // 2
+        for i in range(len(offsets)):
+            low[i] += half * (t[np.uint64(low[i] + half - 1)] - first < offsets[i])
+        left -= half
+    for i in range(len(offsets)):
+        offsets[i] = low[i] + (t[low[i]] - first < offsets[i])
