@@ -22,6 +22,7 @@ lint: $(VENV)/.installed-dev
 bench: $(VENV)/.installed $(PEERS)/.installed
 	$(BIN)/python benchmarks/events_loading.py --peers=$(PEERS)/bin/python
 	$(BIN)/python benchmarks/events_scaling.py
+	$(BIN)/python benchmarks/events_duration.py
 
 $(PEERS)/.installed: benchmarks/peers.txt
 	$(PYTHON) -m venv $(PEERS)
