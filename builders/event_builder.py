@@ -110,10 +110,10 @@ class EventBuilder(FileReaderBuilder):
         self, *, download_config: tfds.download.DownloadConfig | None = None, **kwargs: Any
     ) -> None:
         """Prepares the dataset unless that is done. Refuses to pass off data from other files as `manual_dir`'s."""
-        was_prepared = self.data_path.exists()
         # Workers that start together would each prepare the data, and all but one would fail at the end.
-        with contextlib.nullcontext() if was_prepared else self._lock():
-            if self.data_path.exists() and not was_prepared:
+        with contextlib.nullcontext() if self.data_path.exists() else self._lock():
+            if self.data_path.exists() and not self.info.splits:
+                # Another worker has prepared it since this builder was made.
                 self.info.read_from_directory(self.data_dir)
             super().download_and_prepare(download_config=download_config, **kwargs)
         if download_config and download_config.manual_dir:

@@ -227,3 +227,12 @@ def test_a_bad_download_is_an_error_and_is_not_kept(tmp_path, publisher, reply, 
         write_folder(tmp_path / "downloads/manual", {"Test.zip": ZIPS["Test.zip"]})
     assert download(tmp_path) == 5
     assert publisher.requests == ["Train", "Test", "Test"][: 3 if cure == "retry" else 2]
+
+
+@pytest.mark.filterwarnings("ignore::tfpipe.errors.DataWarning")
+def test_a_builder_made_before_another_prepared_the_data_sees_it(tmp_path):
+    early = tfpipe.builders.EVENT_BUILDERS["n_mnist"](data_dir=tmp_path / "data")
+    write_folder(tmp_path / "manual", FILES)
+    prepare("n_mnist", tmp_path)
+    early.download_and_prepare()
+    assert early.info.splits.total_num_examples == 5
