@@ -46,11 +46,12 @@ def test_both_doors_give_spikingjellys_frames(real_data, tmp_path, name, count):
         kind, _, value = setting.rpartition("_")
         rule = RULES[kind](int(value))
         doors = [raw.apply(events.integrate(rule, info.metadata["height"], info.metadata["width"], **AS_STORED))]
-        if kind != "by_duration":
-            doors.append(events.load(name, "all", rule, Schedule(5, shuffle=True), **folders, **AS_STORED).unbatch())
+        doors.append(events.load(name, "all", rule, Schedule(5, shuffle=True), **folders, **AS_STORED).unbatch())
         for door in doors:
             found = {
-                e["id"].decode(): summary(e["frames"]) for e in door.as_numpy_iterator() if e["id"].decode() in expected
+                e["id"].decode(): summary(e["frames"][: e.get("frames_length")])
+                for e in door.as_numpy_iterator()
+                if e["id"].decode() in expected
             }
             assert found == {key: wanted[setting] for key, wanted in expected.items()}
 
