@@ -1,6 +1,7 @@
 """TFDS builders. Importing this package registers them, so that `tfds.load` finds them by name."""
 
 from tfpipe import _options
+from tfpipe.builders.amass import amass_dataset_builder as amass_dataset_builder
 from tfpipe.builders.cifar10_dvs import cifar10_dvs_dataset_builder
 from tfpipe.builders.dvs128_gesture import dvs128_gesture_dataset_builder
 from tfpipe.builders.event_builder import EventBuilder

@@ -1,11 +1,14 @@
 """Writes a split's examples straight into its TFDS shards.
 
 TFDS's own writer keeps up to 1 GiB of examples in memory in order to shuffle them. Our builders shuffle the
-files before reading them, so one example at a time is enough.
+files before reading them, or the records on disk, so one example at a time is enough.
 """
 
+import hashlib
 import itertools
-from collections.abc import Iterator, Mapping
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import tensorflow_datasets as tfds
@@ -22,26 +25,72 @@ def write_split(
     config: tfds.download.DownloadConfig,
 ) -> tfds.core.SplitInfo:
     """Writes `count` examples, or as many as `config` allows. `rough_bytes` decides the number of shards."""
+    serialise = _serialiser(info)
+    return _write(info, template, ((e["index"], serialise(e)) for e in examples), count, rough_bytes, config)
+
+
+def write_shuffled(
+    info: tfds.core.DatasetInfo,
+    template: Callable[[str], tfds.core.ShardedFileTemplate],
+    examples: Iterable[tuple[str, Mapping[str, Any]]],
+    scratch_dir: Path,
+    config: tfds.download.DownloadConfig,
+) -> list[tfds.core.SplitInfo]:
+    """Writes (split, example) pairs whose number is not known in advance. They wait in a nameless file."""
+    serialise = _serialiser(info)
+    places: dict[str, list[tuple[bytes, int, int, int]]] = {}
+    with tempfile.TemporaryFile(dir=scratch_dir) as waiting:
+        for split, example in examples:
+            place = shuffle_key(example["id"]), example["index"], waiting.tell(), waiting.write(serialise(example))
+            places.setdefault(split, []).append(place)
+
+        def records(split: str) -> Iterator[tuple[int, bytes]]:
+            for _, index, start, size in sorted(places[split]):
+                waiting.seek(start)
+                yield index, waiting.read(size)
+
+        return [
+            _write(info, template(split), records(split), len(each), sum(place[3] for place in each), config)
+            for split, each in places.items()
+        ]
+
+
+def shuffle_key(id: str) -> bytes:
+    """Orders examples at random, as TFDS users expect, and in the same way wherever the files come from."""
+    return hashlib.sha256(id.encode()).digest()
+
+
+def _serialiser(info: tfds.core.DatasetInfo) -> Callable[[Mapping[str, Any]], bytes]:
+    serializer = example_serializer.ExampleSerializer(info.features.get_serialized_info())
+    return lambda example: serializer.serialize_example(info.features.encode_example(example))
+
+
+def _write(
+    info: tfds.core.DatasetInfo,
+    template: tfds.core.ShardedFileTemplate,
+    records: Iterator[tuple[int, bytes]],
+    count: int,
+    rough_bytes: int,
+    config: tfds.download.DownloadConfig,
+) -> tfds.core.SplitInfo:
     limit = config.max_examples_per_split
     if limit is not None and limit < count:
         count, rough_bytes = limit, rough_bytes * limit // count
     shards = min(config.get_shard_config().get_number_shards(rough_bytes, count), count)
     lengths = [end - start for start, end in itertools.pairwise([0, *shard_utils.get_shard_boundaries(count, shards)])]
-    serializer = example_serializer.ExampleSerializer(info.features.get_serialized_info())
     sizes = []
 
     with tqdm(
         total=count, desc=f"Preparing {info.name} {template.split}", unit=" examples", leave=False, delay=1
     ) as bar:
 
-        def records(length: int) -> Iterator[tuple[int, bytes]]:
-            for example in itertools.islice(examples, length):
-                record = serializer.serialize_example(info.features.encode_example(example))
+        def counted(length: int) -> Iterator[tuple[int, bytes]]:
+            for index, record in itertools.islice(records, length):
                 sizes.append(len(record))
                 bar.update()
-                yield example["index"], record
+                yield index, record
 
         for shard, length in enumerate(lengths):
             path = template.sharded_filepath(shard_index=shard, num_shards=shards)
-            writer.ExampleWriter(info.file_format).write(path, records(length))
+            writer.ExampleWriter(info.file_format).write(path, counted(length))
     return tfds.core.SplitInfo(template.split, lengths, sum(sizes), filename_template=template)

@@ -9,7 +9,7 @@ from tfpipe._lazy import lazy_names
 from tfpipe.errors import DataError, DataWarning
 
 if TYPE_CHECKING:
-    from tfpipe import events, flags, sequences
+    from tfpipe import events, flags, motion, sequences
     from tfpipe.core.bridge import report, steps_per_epoch
     from tfpipe.core.buckets import Buckets
     from tfpipe.core.gpu import share_gpu
@@ -22,6 +22,7 @@ __all__ = [
     "Schedule",
     "events",
     "flags",
+    "motion",
     "report",
     "sequences",
     "share_gpu",
@@ -34,6 +35,7 @@ __getattr__ = lazy_names(
     Schedule="core.schedule",
     events="events",
     flags="flags",
+    motion="motion",
     report="core.bridge",
     sequences="sequences",
     share_gpu="core.gpu",

@@ -1,9 +1,11 @@
 """Checks for options, so that every refusal names the option, its value and what is allowed."""
 
+import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Set
 from typing import Any
 
+RATES = 0.1, 100_000
 _LARGEST = 2**62
 
 
@@ -14,6 +16,28 @@ def integer(name: str, value: Any, minimum: int, maximum: int = _LARGEST) -> int
     if int(value) > maximum:
         raise ValueError(f"{name}={value!r} is too large: the limit is {maximum:,}.")
     return int(value)
+
+
+def number(name: str, value: Any, minimum: float = -math.inf, maximum: float = math.inf) -> float:
+    """Returns `value` as a finite Python float. Both limits are allowed."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise ValueError(f"{name}={value!r} is not allowed: use a finite number.")
+    if not minimum <= float(value) <= maximum:
+        raise ValueError(f"{name}={value!r} is not allowed: use a number from {minimum:g} to {maximum:g}.")
+    return float(value)
+
+
+def rate(name: str, value: Any) -> float:
+    """Returns a number of frames a second."""
+    return number(name, value, *RATES)
+
+
+def names(name: str, value: Any) -> tuple[str, ...]:
+    """Returns one name, or several, as a tuple that is not empty."""
+    several = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str | Set) else (value,)
+    if not several or not all(isinstance(each, str) for each in several):
+        raise ValueError(f"{name}={value!r:.80} is not allowed: use a name or a list of names.")
+    return several
 
 
 def choice(name: str, value: Any, allowed: Collection[Any]) -> None:

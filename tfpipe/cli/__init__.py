@@ -1,14 +1,14 @@
 """The `tfpipe` command. Each command's module has `define(flag_values)` and `run(flag_values)`.
 
 They import TensorFlow only inside `run`, so that help and mistakes in flags show at once. A module's
-`SKIPPED_IN_FLAGFILES` names flags that cannot affect it, so that one flagfile can serve every command.
+`SKIPPED_IN_FLAGFILES` names flags that cannot affect it, so that one flagfile can serve every command. Its
+`POSITIONAL` names a flag whose value may stand alone.
 """
 
 import importlib
 import os
 import re
 import sys
-import textwrap
 import warnings
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -18,8 +18,11 @@ from typing import Any
 from absl import flags
 
 import tfpipe.flags
+from tfpipe.cli.usage import usage
 
-_COMMANDS = ("prepare", "train", "bench", "demo")
+_COMMANDS = ("prepare", "train", "show", "bench", "export_lmdb", "demo")
+_FLAG_OF = {"joints": "--keep_joints", "source_fps": "--source_fps"}
+_FLAG_OF |= {name: f"--bvh_{name}" for name in ("include", "exclude", "fps")}
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 
 
@@ -33,11 +36,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"{name!r} is not a command: use one of {', '.join(_COMMANDS)}.", 2)
     command, flag_values = _module(name), flags.FlagValues()
     command.define(flag_values)
-    if _HELP & set(arguments):
-        print(_usage(name, command, flag_values))
+    if asked := [topic for option, _, topic in (argument.partition("=") for argument in arguments) if option in _HELP]:
+        print(usage(name, command.__doc__ or "", flag_values, asked[-1]))
         return 0
     try:
-        _parse(flag_values, arguments, getattr(command, "SKIPPED_IN_FLAGFILES", ()))
+        _parse(command, flag_values, arguments)
     except (flags.Error, OSError, UnicodeError) as error:
         return _fail(f"{str(error).rstrip('. ')}. See `tfpipe {name} --help`.", 2)
     try:
@@ -57,8 +60,10 @@ def _module(name: str) -> ModuleType:
     return importlib.import_module(f"{__name__}.{name}")
 
 
-def _parse(flag_values: flags.FlagValues, arguments: list[str], skipped: Collection[str]) -> None:
-    _, *stray = flag_values(["tfpipe", *_expand(arguments, skipped, ())])
+def _parse(command: ModuleType, flag_values: flags.FlagValues, arguments: list[str]) -> None:
+    _, *stray = flag_values(["tfpipe", *_expand(arguments, getattr(command, "SKIPPED_IN_FLAGFILES", ()), ())])
+    if stray and hasattr(command, "POSITIONAL"):
+        flag_values[command.POSITIONAL].parse(stray.pop(0))
     if stray:
         raise flags.Error(f"{stray[0]!r} is not a flag: write --name=value")
 
@@ -73,7 +78,7 @@ def _expand(arguments: list[str], skipped: Collection[str], inside: tuple[str, .
             if name in inside:
                 raise flags.Error(f"--flagfile={name} includes itself")
             yield from _expand(_flagfile_lines(name), skipped, (*inside, name))
-        elif not inside or option.removeprefix("--").removeprefix("no") not in skipped:
+        elif not inside or not any(option.removeprefix(dashes) in skipped for dashes in ("--", "--no")):
             yield argument
 
 
@@ -101,34 +106,18 @@ def _plain_flag(line: str) -> str:
 
 
 def _overview() -> str:
-    lines = [f"  {name:<12}{(_module(name).__doc__ or '').splitlines()[0]}" for name in _COMMANDS]
+    lines = [f"  {name:<13}{(_module(name).__doc__ or '').splitlines()[0]}" for name in _COMMANDS]
     return "\n".join(
         ["usage: tfpipe COMMAND [--name=value ...]", "", *lines, "", "tfpipe COMMAND --help lists its flags."]
     )
 
 
-def _usage(name: str, command: ModuleType, flag_values: flags.FlagValues) -> str:
-    rows = []
-    for flag in (flag_values[key] for key in flag_values):
-        choices = getattr(flag.parser, "enum_values", None)
-        text = f"{flag.help} One of {', '.join(choices)}." if choices else flag.help
-        if flag.boolean:
-            rows.append((f"--[no]{flag.name}", f"{text} Default: {'on' if flag.default else 'off'}."))
-        else:
-            rows.append((f"--{flag.name}={'' if flag.default is None else flag.default}", text))
-    rows.append(("--flagfile=", f"A file with one flag a line, or a recipe: {', '.join(tfpipe.flags.flagfiles())}."))
-    width = max(len(left) for left, _ in rows) + 4
-    table = [
-        textwrap.fill(text, 110, initial_indent=f"  {left}".ljust(width), subsequent_indent=" " * width)
-        for left, text in rows
-    ]
-    return "\n".join([f"usage: tfpipe {name} [--name=value ...]", "", (command.__doc__ or "").strip(), "", *table])
-
-
 def _cause(error: Exception) -> str:
     # TensorFlow wraps what a callback raised in pages of graph locations.
     raised = re.findall(r"^\w*Error: (.+)$", str(error), re.MULTILINE) if hasattr(error, "error_code") else None
-    return raised[-1] if raised else str(error) or type(error).__name__
+    cause = raised[-1] if raised else str(error) or type(error).__name__
+    # A cure that names a Python option should name its flag here.
+    return re.sub(r"(?<= )(\w+)=(?=[ .,])", lambda option: _FLAG_OF.get(option[1], option[0]), cause)
 
 
 def _fail(message: str, status: int) -> int:

@@ -12,7 +12,7 @@ _WARM_UP_BATCHES = 8
 
 
 def define(flag_values: flags.FlagValues) -> None:
-    tfpipe.flags.define(flag_values, only=tfpipe.flags.EVENT_FLAGS)
+    tfpipe.flags.define(flag_values, only=tfpipe.flags.DATASET_FLAGS)
     flags.DEFINE_float("seconds", 5, "How long to measure.", 0, flag_values=flag_values)
 
 
@@ -25,7 +25,8 @@ def run(flag_values: flags.FlagValues) -> None:
     start = time.perf_counter()
     dataset = tfpipe.flags.dataset(flag_values, "train", as_supervised=False)
     batches = iter(dataset)
-    first = next(batches)["frames"]
+    field = "inputs" if tfpipe.flags.is_motion(flag_values) else "frames"
+    first = next(batches)[field]
     print(f"first batch: {first.dtype.name} {first.shape.as_list()} after {time.perf_counter() - start:.1f} s")
     report = tfpipe.report(dataset)
     print(f"steps in an epoch: {report.steps_per_epoch:,}")
@@ -34,13 +35,14 @@ def run(flag_values: flags.FlagValues) -> None:
             report.limits, report.examples, report.rows, report.left_out, strict=True
         ):
             print(f"bucket up to {limit}: {examples:,} examples, {rows} a batch, {left_out} left out of an epoch")
-    print(f"padding: {report.padding:.1%} of the frames; shapes: {report.shapes}")
+    if report.padding is not None:
+        print(f"padding: {report.padding:.1%} of the frames; shapes: {report.shapes}")
     for _ in range(_WARM_UP_BATCHES):
         next(batches)
     start, samples, size = time.perf_counter(), 0, 0
     while not samples or time.perf_counter() - start < flag_values.seconds:
-        frames = next(batches)["frames"]
+        frames = next(batches)[field]
         samples += frames.shape[0]
         size += frames.shape.num_elements() * frames.dtype.size
     seconds = time.perf_counter() - start
-    print(f"{samples / seconds:,.0f} samples/s, {size / seconds / 1e9:.2f} GB/s of frames")
+    print(f"{samples / seconds:,.0f} samples/s, {size / seconds / 1e9:.2f} GB/s of {field}")

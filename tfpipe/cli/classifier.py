@@ -1,13 +1,12 @@
 """The small Keras model behind `tfpipe train` and `tfpipe demo`: a baseline that trains on two cores."""
 
 import math
-import sys
 import warnings
 
 import keras
 import tensorflow as tf
 
-from tfpipe.core.bridge import steps_per_epoch
+from tfpipe.cli import fitting
 
 _WORKING_SIDE = 32
 _RECURRENT_SIDE = 16
@@ -57,7 +56,6 @@ def fit_and_report(
     # Keras 3.16 says that a GRU destroys its mask. It uses the mask, and only does not pass it on.
     warnings.filterwarnings("ignore", ".*does not support masking")
     keras.utils.set_random_seed(seed % 2**32)
-    steps = steps_per_epoch(train)
     inputs = train.element_spec[0]
     masked = isinstance(inputs, dict)
     shape = (inputs["frames"] if masked else inputs).shape[1:]
@@ -66,12 +64,6 @@ def fit_and_report(
         model = build_recurrent(shape, classes, data_format, masked)
     else:
         model = build(shape, classes, data_format)
-    model.compile(
-        keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(learning_rate, steps * epochs)),
-        keras.losses.SparseCategoricalCrossentropy(from_logits=True),
-        # Weighted, so that the repeated rows of remainder="pad" do not count.
-        weighted_metrics=["accuracy"],
-    )
-    verbose = 1 if sys.stdout.isatty() else 2
-    model.fit(train, epochs=epochs, steps_per_epoch=steps, validation_data=valid, shuffle=False, verbose=verbose)
-    print(f"test accuracy: {model.evaluate(test, verbose=verbose, return_dict=True)['accuracy']:.2f}")
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    fitting.fit(model, train, valid, loss, ["accuracy"], epochs, learning_rate)
+    print(f"test accuracy: {fitting.evaluate(model, test)['accuracy']:.2f}")

@@ -1,21 +1,43 @@
 """Convert a dataset's files to TFDS data, and build its cache."""
 
+from typing import Any
+
 from absl import flags
 
 import tfpipe.flags
 from tfpipe.cli.quiet import import_tensorflow
+from tfpipe.flags import values
+from tfpipe.flags.definitions import MOTION_SOURCE_FLAGS, SOURCE_FLAGS
 
-SKIPPED_IN_FLAGFILES = {*tfpipe.flags.ALL_FLAGS, "learning_rate", "seconds"} - {*tfpipe.flags.SOURCE_FLAGS}
+_FLAGS = SOURCE_FLAGS | MOTION_SOURCE_FLAGS
+SKIPPED_IN_FLAGFILES = {*tfpipe.flags.ALL_FLAGS, "learning_rate", "seconds"} - {*_FLAGS}
 
 
 def define(flag_values: flags.FlagValues) -> None:
-    tfpipe.flags.define(flag_values, only=tfpipe.flags.SOURCE_FLAGS)
+    tfpipe.flags.define(flag_values, only=_FLAGS)
     flags.DEFINE_bool("overwrite", False, "Prepare again; the old data stays until the new is whole.", flag_values)
 
 
 def run(flag_values: flags.FlagValues) -> None:
     source = tfpipe.flags.source(flag_values)
     import_tensorflow()
-    info = tfpipe.events.prepare(**source, overwrite=flag_values.overwrite)
+    if tfpipe.flags.is_motion(flag_values):
+        _prepare_motion(flag_values)
+        return
+    values.refuse(values.read(flag_values, None), MOTION_SOURCE_FLAGS, "is for motion datasets")
+    _describe(tfpipe.events.prepare(**source, overwrite=flag_values.overwrite))
+
+
+def _prepare_motion(flag_values: flags.FlagValues) -> None:
+    source = tfpipe.flags.motion_source(flag_values)
+    if isinstance(source, tfpipe.motion.Amass):
+        _describe(source.prepare(flag_values.overwrite).info)
+    rebuild = flag_values.overwrite or flag_values.rebuild_cache
+    clips = tfpipe.motion.clips(source, cache_dir=flag_values.cache_dir, rebuild=rebuild)
+    frames, first = clips.catalogue.lengths.sum(), clips[0]
+    print(f"cached: {len(clips):,} clips, {frames:,} frames of {len(first.joint_names)} joints at {first.fps:g} Hz")
+
+
+def _describe(info: Any) -> None:
     counts = ", ".join(f"{split.num_examples:,} {name}" for name, split in info.splits.items())
     print(f"{info.name}: {counts} examples, {info.dataset_size} in {info.data_dir}")

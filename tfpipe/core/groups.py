@@ -60,6 +60,15 @@ def select(limited: Mapping[str, tuple[np.ndarray, int]], too_long: str, name: C
     return Selection(truncated=count) if too_long == "truncate" else Selection(np.flatnonzero(~anywhere), dropped=count)
 
 
+def capped(
+    buckets: Buckets | None, field: str, lengths: np.ndarray, name: Callable[[int], str]
+) -> tuple[np.ndarray, Selection]:
+    """Applies the buckets' last limit to one field. Returns its lengths as batches will hold them."""
+    if buckets is None or buckets.cap is None:
+        return lengths, Selection()
+    return np.minimum(lengths, buckets.cap), select({field: (lengths, buckets.cap)}, buckets.too_long, name)
+
+
 def report_too_long(count: int, total: int | None, too_long: str, limits: Mapping[str, int]) -> None:
     among = "" if total is None else f" of {total:,}"
     where = ", ".join(f"{limit:,} for {field}" for field, limit in limits.items())

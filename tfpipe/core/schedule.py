@@ -2,15 +2,13 @@
 
 import dataclasses
 import math
-import os
 
 from tfpipe import _options
+from tfpipe._threads import default_workers
 from tfpipe.core.buckets import MAX_BATCH_SIZE, Buckets
 
 REMAINDERS = ("keep", "drop", "pad")
 MAX_WORKERS = 1024
-# Kernels are bound by memory well before this, and every worker holds a batch.
-_DEFAULT_WORKERS = 8
 _DEFAULT_QUEUE = 2
 
 
@@ -110,16 +108,16 @@ class Schedule:
         ahead = max(self.max_unconsumed // rows, 1)
         return min(workers, ahead), max(ahead - workers, 0)
 
+    @property
+    def shard_rows(self) -> int:
+        """The rows of one shard's part of `batch_size`."""
+        return max(self.batch_size // self.shard[1], 1)
+
     def spare_buffers(self) -> int:
         """Returns how many output buffers are in use at once: those built ahead, and two with the consumer."""
-        return sum(self.concurrency(max(self.batch_size // self.shard[1], 1))) + 2
+        return sum(self.concurrency(self.shard_rows)) + 2
 
 
 def check_schedule(schedule: object) -> None:
     if not isinstance(schedule, Schedule):
         raise TypeError(f"schedule={schedule!r} is not allowed: use tfpipe.Schedule(batch_size=...).")
-
-
-def default_workers() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _DEFAULT_WORKERS)

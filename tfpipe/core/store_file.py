@@ -30,7 +30,7 @@ class Store(NamedTuple):
     arrays: dict[str, Ragged]
 
 
-def write(path: Path, examples: Iterable[Example]) -> None:
+def write(path: Path, examples: Iterable[Example], durable: bool = True) -> None:
     """Writes examples that agree in their fields, types and all axes but the first. Holds one chunk."""
     with lmdb.open(str(path), map_size=4 * _CHUNK_BYTES, subdir=False, lock=False, sync=False) as env:
         packer = _Packer(env)
@@ -38,8 +38,9 @@ def write(path: Path, examples: Iterable[Example]) -> None:
             packer.add(example)
         index = io.BytesIO()
         np.savez(index, **packer.finish())
-        _put(env, b"index", index.getvalue())
-        env.sync(True)
+        put(env, {b"index": index.getvalue()})
+        if durable:
+            env.sync(True)
 
 
 def read(path: Path) -> Store:
@@ -83,7 +84,7 @@ class _Packer:
         self._scalars: dict[str, list[Any]] = {}
         # For each array field: an array of no rows that has its type and shape, and where each example lies.
         self._arrays: dict[str, tuple[np.ndarray, list[tuple[int, int, int]]]] = {}
-        _put(env, b"origin", bytes(_MIN_CHUNK_BYTES))
+        put(env, {b"origin": bytes(_MIN_CHUNK_BYTES)})
 
     def add(self, example: Example) -> None:
         for name, value in example.items():
@@ -117,7 +118,7 @@ class _Packer:
     def _flush(self) -> None:
         self._chunk += bytes(max(_MIN_CHUNK_BYTES - len(self._chunk), 0))
         key = b"chunk/%012d" % len(self._chunk_offsets)
-        _put(self._env, key, self._chunk)
+        put(self._env, {key: self._chunk})
         with self._env.begin(buffers=True) as transaction:
             offset = _address(transaction, key) - _address(transaction, b"origin")
         self._chunk_offsets.append(offset)
@@ -125,11 +126,13 @@ class _Packer:
         self._chunk.clear()
 
 
-def _put(env: lmdb.Environment, key: bytes, value: bytes | bytearray) -> None:
+def put(env: lmdb.Environment, values: Mapping[bytes, bytes | bytearray]) -> None:
+    """Writes in one transaction, which is repeated on a larger map until it fits."""
     while True:
         try:
             with env.begin(write=True) as transaction:
-                transaction.put(key, value)
+                for key, value in values.items():
+                    transaction.put(key, value)
             return
         except lmdb.MapFullError:
             env.set_mapsize(2 * env.info()["map_size"])

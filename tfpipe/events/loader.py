@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfpipe import _options
 from tfpipe.builders.event_builder import EventBuilder
-from tfpipe.core import bridge, groups, store, supervised
+from tfpipe.core import bridge, groups, prepared_data, store, supervised
 from tfpipe.core.padding import Widths
 from tfpipe.core.plan import Plan, Step
 from tfpipe.core.schedule import Schedule, check_schedule
@@ -29,9 +29,9 @@ def load(
     framing: Framing,
     schedule: Schedule,
     *,
-    data_dir: prepared.Folder = None,
-    manual_dir: prepared.Folder = None,
-    cache_dir: prepared.Folder = None,
+    data_dir: store.Folder = None,
+    manual_dir: store.Folder = None,
+    cache_dir: store.Folder = None,
     as_supervised: bool = False,
     dtype: Any = "float32",
     data_format: str | None = None,
@@ -75,12 +75,12 @@ def load(
     check_schedule(schedule)
     supervised.check_unused(as_supervised, inputs=inputs)
     cls, spare = prepared.builder_class(name), schedule.spare_buffers()
-    workers, _ = schedule.concurrency(max(schedule.batch_size // schedule.shard[1], 1))
+    workers, _ = schedule.concurrency(schedule.shard_rows)
     framer = make_framer(framing, cls.HEIGHT, cls.WIDTH, dtype, data_format, backend, spare, workers)
     _check_function_options(framer, cache_key, lengths, variable_length)
     keep = None if keep_steps is None else _options.integer("keep_steps", keep_steps, 1)
 
-    builder = prepared.prepared_builder(cls, data_dir, manual_dir)
+    builder = prepared_data.prepare(cls, data_dir, manual_dir)
     events = prepared.open_events(builder, cache_dir)
     places = prepared.select(builder, split, events)
     if isinstance(framer, Framer):
@@ -135,10 +135,7 @@ def _plan(
     if source.shape[0] is not None:
         plan = make_plan()
         return plan, Widths(plan, lengths, fixed=int(lengths[0]))
-    selection = groups.Selection()
-    if buckets is not None and buckets.cap is not None:
-        selection = groups.select({"frames": (lengths, buckets.cap)}, buckets.too_long, name)
-        lengths = np.minimum(lengths, buckets.cap)
+    lengths, selection = groups.capped(buckets, "frames", lengths, name)
     plan = make_plan(lengths=lengths, selection=selection)
     return plan, Widths(plan, lengths, leads=True)
 
@@ -157,14 +154,12 @@ def _check_function_options(framer: Framer | UserFraming, cache_key: Any, length
         raise ValueError(f"cache_key={cache_key!r} would freeze the draws of a function that takes rng: leave it out.")
 
 
-def _cached(
-    framer: UserFraming, events: Store, builder: EventBuilder, cache_dir: prepared.Folder, options: Any
-) -> Ragged:
+def _cached(framer: UserFraming, events: Store, builder: EventBuilder, cache_dir: store.Folder, options: Any) -> Ragged:
     count = builder.info.splits.total_num_examples
     return store.open_store(
         cache_dir,
         f"{builder.name}_frames",
-        key=[prepared.identity(builder), options],
+        key=[prepared_data.identity(builder), options],
         source=builder.info.metadata["preparation"],
         examples=lambda: ({"frames": frame_sources.call(framer, events, place, 0)} for place in range(count)),
         count=count,

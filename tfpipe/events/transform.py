@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe import _options
+from tfpipe._threads import default_workers
 from tfpipe.core import bridge, callbacks
-from tfpipe.core.schedule import default_workers
 from tfpipe.events.frames import Framing, frame_one, make_framer
 from tfpipe.events.user_framing import UserFraming
 from tfpipe.formats.limits import Malformed

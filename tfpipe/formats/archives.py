@@ -1,13 +1,15 @@
-"""One view of the files in a folder, a zip or a `.tar.gz`.
+"""One view of the files in a folder, a zip or a tar archive.
 
 Nothing is unpacked under a member's own name, so an archive cannot write anywhere.
 """
 
+import bz2
 import contextlib
 import dataclasses
 import functools
 import gzip
 import io
+import lzma
 import os
 import shutil
 import tarfile
@@ -16,7 +18,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from tqdm.auto import tqdm
 
@@ -25,6 +27,9 @@ from tfpipe.formats.limits import Malformed, check_size
 from tfpipe.formats.npz import ZIP_ERRORS
 
 MAX_DEPTH = 8
+SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz")
+_INFLATERS: dict[str, Any] = {".bz2": bz2.open, ".tbz2": bz2.open, ".xz": lzma.open}
+_TAR_ERRORS = (gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError, tarfile.TarError)
 _CURE = "Fetch or copy it again."
 
 
@@ -66,23 +71,52 @@ class Member:
 def open_members(root: Path, scratch_dir: Path | None = None, name: str = "") -> Iterator[list[Member]]:
     """Lists a folder's or an archive's files, without hidden ones. They can be read inside the block.
 
-    A `.tar.gz` has no random access, so it is inflated into one nameless file in `scratch_dir`.
+    A compressed tar has no random access, so it is inflated into one nameless file in `scratch_dir`.
     `name` stands in for the archive's own in telling a zip: downloads are saved without their suffix.
     """
     with contextlib.ExitStack() as stack:
         if root.is_dir():
-            members = list(_walk(root, "", ()))
+            members = list_folder(root)
         elif (name or root.name).lower().endswith(".zip"):
             members = _list_zip(root, stack)
         else:
             members = _list_tar(root, scratch_dir, stack)
-        members = [member for member in members if not any(map(_is_hidden, member.name.split("/")))]
+        members = [member for member in members if not any(map(is_hidden, member.name.split("/")))]
         if not members:
             raise DataError(f"{root}: it holds no files. {_CURE}")
         yield members
 
 
-def _is_hidden(name: str) -> bool:
+def list_folder(root: Path) -> list[Member]:
+    """Returns the files at any depth, without hidden ones, in no particular order."""
+    return list(_walk(root, "", ()))
+
+
+def file_member(path: str | os.PathLike[str]) -> Member:
+    """Returns a single file that the user named."""
+    path = Path(path).expanduser()
+    if not path.is_file():
+        raise DataError(f"{path}: " + ("this is a folder, not a file." if path.is_dir() else "there is no such file."))
+    return Member(path.parent, path.name, path.stat().st_size, functools.partial(io.FileIO, path))
+
+
+def first_name(archive: Path) -> str:
+    """Returns the path of a tar archive's first file, without inflating the rest."""
+    try:
+        with tarfile.open(archive) as stream:
+            names = (info.name.removeprefix("./") for info in stream if not info.isdir())
+            return next((name for name in names if not any(map(is_hidden, name.split("/")))), "")
+    except (*_TAR_ERRORS, OSError) as error:
+        raise _damaged(archive, " ".join(str(error).split())) from None
+
+
+def walk_order(name: str) -> list[tuple[bool, str]]:
+    """A sort key for paths: depth first, and in each folder the files before the subfolders, by code point."""
+    *folders, file = name.split("/")
+    return [*((True, folder) for folder in folders), (False, file)]
+
+
+def is_hidden(name: str) -> bool:
     return (name.startswith(".") and name not in (".", "..")) or name == "__MACOSX"
 
 
@@ -94,14 +128,19 @@ def _walk(root: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[Member]:
     if len(above) > MAX_DEPTH:
         raise DataError(f"{root / prefix}: folders are nested more than {MAX_DEPTH} deep.")
     for entry in list(os.scandir(root / prefix)):
-        if _is_hidden(entry.name):
+        if is_hidden(entry.name):
             continue
         if entry.is_dir():
             yield from _walk(root, f"{prefix}{entry.name}/", (*above, folder))
         elif entry.is_file():
             yield Member(root, prefix + entry.name, entry.stat().st_size, functools.partial(io.FileIO, entry.path))
-        elif entry.is_symlink():
-            raise DataError(f"{entry.path}: this link leads to no file. Mend or remove it.")
+        else:
+            check_link(Path(entry.path))
+
+
+def check_link(path: Path) -> None:
+    if path.is_symlink() and not path.exists():
+        raise DataError(f"{path}: this link leads to no file. Mend or remove it.")
 
 
 def _list_zip(root: Path, stack: contextlib.ExitStack) -> list[Member]:
@@ -122,7 +161,8 @@ def _list_tar(root: Path, scratch_dir: Path | None, stack: contextlib.ExitStack)
             plain: IO[bytes] = stack.enter_context(root.open("rb"))
         else:
             plain = stack.enter_context(tempfile.TemporaryFile(dir=scratch_dir))  # noqa: SIM115
-            with read_with_progress(root, "Unpacking") as packed, gzip.open(packed) as inflated:
+            inflate = _INFLATERS.get(root.suffix.lower(), gzip.open)
+            with read_with_progress(root, "Unpacking") as packed, inflate(packed) as inflated:
                 shutil.copyfileobj(inflated, plain, 1 << 20)
             plain.seek(0)
         archive = stack.enter_context(tarfile.open(fileobj=plain, mode="r:"))  # noqa: SIM115
@@ -131,7 +171,10 @@ def _list_tar(root: Path, scratch_dir: Path | None, stack: contextlib.ExitStack)
             for info in archive.getmembers()
             if not info.isdir()
         ]
-    except (gzip.BadGzipFile, zlib.error, EOFError, tarfile.TarError) as error:
+    except (*_TAR_ERRORS, OSError) as error:
+        # bz2 reports bad data as an OSError without a number. One with a number is the disk's.
+        if getattr(error, "errno", None):
+            raise
         raise _damaged(root, error) from None
 
 
@@ -143,6 +186,6 @@ def read_with_progress(path: Path, verb: str) -> Iterator[IO[bytes]]:
         yield watched
 
 
-def _damaged(root: Path, error: Exception) -> DataError:
+def _damaged(root: Path, error: object) -> DataError:
     size = root.stat().st_size
     return DataError(f"{root}: the archive ({size:,} bytes) is truncated, damaged or no archive ({error}). {_CURE}")

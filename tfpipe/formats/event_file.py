@@ -7,9 +7,9 @@ from pathlib import Path, PurePath
 
 import numpy as np
 
-from tfpipe.errors import DataError, DataWarning
+from tfpipe.errors import DataWarning
 from tfpipe.formats import aedat2, aedat3, atis, npz
-from tfpipe.formats.limits import MAX_RECORDING_BYTES, Malformed, check_size
+from tfpipe.formats.limits import MAX_RECORDING_BYTES, Malformed, blaming, check_size
 from tfpipe.formats.recording import COLUMNS, Events, check_columns, sort_by_time, widen
 
 _VERSION_LINE = re.compile(rb"#!AER-DAT(\d+\.\d+)[ \t]*\r?\n")
@@ -43,19 +43,15 @@ def read(path: str | os.PathLike[str]) -> Events:
         OSError: it cannot be opened.
     """
     path = Path(path).expanduser()
-    try:
+    with blaming(path):
         check_size(path.stat().st_size, MAX_RECORDING_BYTES, "the file")
-    except Malformed as error:
-        raise DataError(f"{path}: {error}.") from None
     return decode(np.fromfile(path, np.uint8).data, str(path))
 
 
 def decode(content: bytes | memoryview, path: str) -> Events:
     """Does what `read` does for a file's content. `path` gives the suffix and goes into messages."""
-    try:
+    with blaming(path):
         events = _decode(memoryview(content).toreadonly(), path)
-    except Malformed as error:
-        raise DataError(f"{path}: {error}.") from None
     in_order = sort_by_time(events)
     if in_order is not events and (fall := -int(np.diff(events.t).min())) > _RESET_US:
         _warn(path, f"the clock falls back by {fall:,} us, as after a reset; sorting by time mixes the parts")

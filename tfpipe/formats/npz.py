@@ -15,14 +15,15 @@ from tfpipe.formats.limits import MAX_RECORDING_BYTES, Malformed, check_size
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, OverflowError, RuntimeError, ValueError)
 
 
-def decode(data: memoryview, names: Sequence[str]) -> dict[str, np.ndarray]:
-    """Returns the named arrays, whatever the letter case of their names in the file."""
+def decode(data: bytes | memoryview, names: Sequence[str], optional: Sequence[str] = ()) -> dict[str, np.ndarray]:
+    """Returns the named arrays, and the optional ones that exist, whatever their letter case in the file."""
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
             folded = {name.lower(): member for name, member in members.items()} | members
             if not all(name in folded for name in names):
                 raise Malformed(f"it must hold the arrays {list(names)}, but it holds {list(members)[:10]}")
+            names = [*names, *(name for name in optional if name in folded)]
             check_size(sum(folded[name].file_size for name in names), MAX_RECORDING_BYTES, "unpacked, it")
             return {name: _array(archive, folded[name]) for name in names}
     except Malformed:

@@ -62,6 +62,21 @@ def drain_line(_: Any, out: Any, counts: Any, index: Any) -> Any:
 
 
 @intrinsic
+def copy(_: Any, out: Any, at: Any, values: Any, start: Any, count: Any) -> Any:
+    """Does `out[at : at + count] = values[start : start + count]` with the C library's `memcpy`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        target, source = (
+            _element(context, builder, out, *arguments[:2]),
+            _element(context, builder, values, *arguments[2:4]),
+        )
+        cgutils.raw_memcpy(builder, target, source, arguments[4], out.dtype.bitwidth // 8)
+        return context.get_dummy_value()
+
+    return types.void(out, types.intp, values, types.intp, types.intp), generate
+
+
+@intrinsic
 def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
     """Returns `left * right + addend` in their own integer type. Numba's operators widen to 64 bits."""
 

@@ -1,0 +1,100 @@
+"""AMASS."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow_datasets as tfds
+
+from tfpipe.builders import shards
+from tfpipe.builders.amass.conversion import FPS, Converter, Findings
+from tfpipe.builders.local_builder import LocalBuilder, byte_column
+from tfpipe.formats import amass_subsets
+from tfpipe.formats.amass import POSE_WIDTH
+from tfpipe.formats.body_model import BETAS, JOINT_NAMES
+
+_HOMEPAGE = "https://amass.is.tue.mpg.de"
+OPTIONS = ("subsets", "body_model", "gender", "source_fps", "flavour", "skip_damaged")
+
+
+@dataclasses.dataclass(eq=False)
+class Config(tfds.core.BuilderConfig):
+    converter: Converter = dataclasses.field(default_factory=Converter, repr=False)
+
+
+class Builder(LocalBuilder):
+    """Takes the options of `motion.Amass`, as in `tfds.load("amass", builder_kwargs={"subsets": ["CMU"]})`.
+
+    Examples hold float32 `poses` `[N, 66]`, `trans` `[N, 3]`, `betas` `[10]` and, with a body model, `joints`
+    `[N, 22, 3]`; `n_frames` and `index` (the place in the source order); and `id`, `subset` and `gender`.
+    """
+
+    VERSION = tfds.core.Version("1.0.0")
+    MANUAL_DOWNLOAD_INSTRUCTIONS = f"""
+        Register at {_HOMEPAGE}, and put any subsets' .tar.bz2 archives (SMPL+H or SMPL-X), or their extracted
+        folders, in manual_dir or in its subfolder amass.
+    """
+
+    def __init__(self, *, config: Config | str | None = None, **kwargs: Any) -> None:
+        options = {name: kwargs.pop(name) for name in OPTIONS if name in kwargs}
+        if not isinstance(config, Config):
+            converter = Converter(**options)
+            if config not in (None, converter.name()):
+                raise ValueError(
+                    f"amass has no prepared config {config!r} here. Its configs are named after their options: "
+                    f"pass builder_kwargs with any of {', '.join(OPTIONS)}."
+                )
+            config = Config(converter.name(), converter=converter)
+        elif options:
+            raise ValueError(f"config already holds the options, so {', '.join(options)} cannot be given too.")
+        super().__init__(config=config, **kwargs)
+
+    def _create_builder_config(self, builder_config: Config, version: Any) -> Config:
+        """TFDS would log a warning for every config that is not in a fixed list."""
+        return builder_config
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        features = {
+            "poses": byte_column(np.float32, POSE_WIDTH),
+            "trans": byte_column(np.float32, 3),
+            "betas": tfds.features.Tensor(shape=(BETAS,), dtype=np.float32),
+            **{name: tfds.features.Text() for name in ("gender", "id", "subset")},
+            "n_frames": np.int64,
+            "index": np.int64,
+        }
+        if self.builder_config.converter.models:
+            features["joints"] = byte_column(np.float32, len(JOINT_NAMES), 3)
+        return self.dataset_info_from_configs(
+            features=tfds.features.FeaturesDict(features),
+            homepage=_HOMEPAGE,
+            license="Non-commercial use only; may not be passed on. Each subset has its own terms.",
+            metadata=tfds.core.MetadataDict(fps=FPS, joint_names=list(JOINT_NAMES)),
+        )
+
+    def _download_and_prepare(
+        self, dl_manager: tfds.download.DownloadManager, download_config: tfds.download.DownloadConfig
+    ) -> None:
+        if download_config.max_examples_per_split == 0:
+            return
+        findings, scratch = Findings(), Path(dl_manager.download_dir)
+        root = _root(self._manual_dir(dl_manager, download_config))
+        examples = self.builder_config.converter.examples(root, scratch, findings)
+        pairs = ((amass_subsets.split_of(example["subset"]), example) for example in examples)
+        splits = shards.write_shuffled(self.info, self._get_filename_template, pairs, scratch, download_config)
+        if (limit := download_config.max_examples_per_split) is not None:
+            findings.remarks["Splits were cut at max_examples_per_split"] = [str(limit)]
+        self.info.set_splits(tfds.core.SplitDict(splits))
+        self._record(**dataclasses.asdict(findings))
+
+    def _changed_source(self, manual_dir: Path) -> Path | None:
+        return self.builder_config.converter.changed_source(_root(manual_dir), self.info.metadata.get("sources", {}))
+
+    def _warning(self) -> str | None:
+        summary = Findings(*(self.info.metadata.get(key, {}) for key in ("skipped", "remarks"))).summary()
+        return summary and f"{self.data_dir}: {summary} The full lists are in its metadata.json."
+
+
+def _root(manual_dir: Path) -> Path:
+    folders = sorted(entry for entry in manual_dir.glob("*") if entry.name.lower() == "amass" and entry.is_dir())
+    return folders[0] if folders else manual_dir

@@ -1,0 +1,240 @@
+"""From AMASS's files to clips at 60 Hz. The builder and the LMDB export both take their examples from here."""
+
+import dataclasses
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from tfpipe import _options
+from tfpipe._threads import ordered_map
+from tfpipe.errors import DataError, some
+from tfpipe.formats import amass, amass_folder, amass_subsets
+from tfpipe.formats.amass_folder import File
+from tfpipe.formats.body_model import PARENTS, BodyModels
+from tfpipe.formats.limits import MAX_JOINT_FRAMES, MAX_MOTION_BYTES
+from tfpipe.kernels import kinematics
+from tfpipe.kernels.resampling import Resampler
+
+FPS = 60
+
+
+@dataclasses.dataclass
+class Findings:
+    """What reading a folder came across.
+
+    Attributes:
+        skipped: the reason for each clip that was left out, by id.
+        remarks: for each kind of doubt about clips that were kept, their ids.
+        sources: for each top folder with clips, marks of its files and of its archives.
+    """
+
+    skipped: dict[str, str] = dataclasses.field(default_factory=dict)
+    remarks: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    sources: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+
+    def summary(self) -> str | None:
+        skipped = some([f"{id} ({reason})" for id, reason in self.skipped.items()], separator="; ")
+        lines = [f"Clips left out: {skipped}."] if skipped else []
+        return " ".join(lines + [f"{remark}: {some(ids, 3)}." for remark, ids in self.remarks.items()]) or None
+
+
+class _Outcome(NamedTuple):
+    file: File
+    example: dict[str, Any] | None = None
+    skipped: str | None = None
+    remarks: tuple[str, ...] = ()
+
+
+class Converter:
+    """Which clips are taken, and how. `motion.Amass` describes the arguments."""
+
+    def __init__(
+        self,
+        subsets: str | Iterable[str] | None = None,
+        body_model: str | os.PathLike[str] | None = None,
+        gender: str = "clip",
+        source_fps: Mapping[str, float] | None = None,
+        flavour: str | None = None,
+        skip_damaged: bool = False,
+    ) -> None:
+        _options.choice("flavour", flavour, (None, *amass.FLAVOURS))
+        _options.choice("skip_damaged", skip_damaged, (False, True))
+        if not isinstance(source_fps, Mapping | None):
+            raise TypeError(f"source_fps={source_fps!r} is not allowed: use a rate a subset, as in {{'KIT': 100}}.")
+        if body_model is None and gender != "clip":
+            raise ValueError(f"gender={gender!r} chooses among body models: set body_model as well.")
+        if isinstance(subsets, str):
+            subsets = subsets.split(",")
+        names = () if subsets is None else _options.names("subsets", subsets)
+        self._subsets = {amass_subsets.key(name): name for name in names} or None
+        self._rates = {
+            _rate_key(key): _options.rate(f"source_fps[{key!r}]", r) for key, r in (source_fps or {}).items()
+        }
+        self._flavour, self._skip_damaged = flavour, skip_damaged
+        self.models = None if body_model is None else BodyModels(body_model, gender)
+
+    def name(self) -> str:
+        """Returns the TFDS config's name, which differs whenever the options give other examples."""
+        options = {
+            "subsets": sorted(self._subsets or ()),
+            "joints": self.models and self.models.digest(),
+            "source_fps": sorted(self._rates.items()),
+            "flavour": self._flavour,
+        }
+        # Only options that are set, so that adding one later renames no prepared data.
+        chosen = {name: value for name, value in options.items() if value}
+        words = ["_".join(sorted(self._subsets or ["all"])).encode("ascii", "ignore").decode()[:40] or "subsets"]
+        words += ["joints"] * bool(self.models)
+        words += [hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()[:8]] * bool(chosen)
+        return "_".join(words)
+
+    def examples(
+        self,
+        root: Path,
+        scratch_dir: Path,
+        findings: Findings,
+        leave_out: Callable[[File], str | None] = lambda _: None,
+    ) -> Iterator[dict[str, Any]]:
+        """Yields the clips in EM-POSE's order, and fills in `findings`. `leave_out` gives a reason, or None."""
+        parts = amass_folder.find(root, self._subsets)
+        self._check_names(root, [part.top for part in parts] + [root.absolute().name], certain=False)
+        index, subsets, rates = 0, set(), set()
+        first_of: dict[tuple[str, str], str] = {}
+        for part in parts:
+            with part.open(self._subsets, scratch_dir) as files:
+                if files:
+                    marks = {"files": amass_folder.files_mark(files), "archives": amass_folder.archives_mark(part)}
+                    findings.sources[part.top] = marks
+                # Files in one archive share its stream, so they are read here and only decoded in the threads.
+                outcomes = ordered_map(self._convert, (self._read(file, leave_out) for file in files))
+                bar = tqdm(outcomes, f"Reading {part.top}", len(files), leave=False, unit=" clips", delay=1)
+                for file, example, skipped, remarks in bar:
+                    subsets.add(file.subset)
+                    rates.update(self._rate_keys(file))
+                    if skipped:
+                        findings.skipped[file.id] = skipped
+                    if example is None:
+                        continue
+                    if first_of.setdefault(_motion_key(file), file.id) != file.id:
+                        remarks += ("Clips that are there twice (choose a flavour, or remove a copy)",)
+                    for remark in remarks:
+                        findings.remarks.setdefault(remark, []).append(file.id)
+                    yield example | {"index": index}
+                    index += 1
+        self._check_names(root, subsets, certain=True)
+        if unused := [key for key in self._rates if key not in rates and not _is_absent_subset(key, subsets)]:
+            raise ValueError(f"source_fps names {unused[0]!r}, which is no subset or folder of one in {root}.")
+        if not index:
+            state = "holds no AMASS clips" if root.exists() else "does not exist"
+            raise DataError(
+                f"{root}: it {state}{f' of the flavour {self._flavour}' if self._flavour else ''}. "
+                + (findings.summary() or "Put the subsets' .tar.bz2 archives or their extracted folders there.")
+            )
+
+    def changed_source(self, root: Path, sources: Mapping[str, Mapping[str, Any]]) -> Path | None:
+        """Returns what differs from `Findings.sources`. A folder whose clips were all removed has not changed."""
+        present = set()
+        for part in amass_folder.find(root, self._subsets):
+            marks = sources.get(part.top, {})
+            if part.archives:
+                if marks.get("archives") == amass_folder.archives_mark(part):
+                    present.add(part.top)
+                # Only unpacking could tell whether another archive has clips, and that takes minutes.
+                elif marks or amass_subsets.known(part.top):
+                    return part.archives[0]
+                continue
+            with part.open(self._subsets, None) as files:
+                if files and marks.get("files") != amass_folder.files_mark(files):
+                    return root / part.top
+                present |= {part.top} if files else set()
+        return next((root / top for top in sources if present and top not in present), None)
+
+    def _check_names(self, root: Path, found: Iterable[str], certain: bool) -> None:
+        """Runs before the long work too, where the top folders can already tell that a subset is missing."""
+        found = sorted(set(found) - {""})
+        if not certain:
+            tops = [name for name in found if name != root.absolute().name or amass_subsets.known(name)]
+            if not all(map(amass_subsets.known, tops)):
+                return
+            found = tops
+        keys = set(map(amass_subsets.key, found))
+        if missing := [name for key, name in (self._subsets or {}).items() if key not in keys]:
+            there = some(sorted(entry.name for entry in root.iterdir()), 30) if root.is_dir() else ""
+            raise DataError(f"{root}: subsets names {some(missing)}, which it lacks. It has {there or 'nothing else'}.")
+        if typos := [
+            key for key in self._rates if not amass_subsets.known(name := key.partition("/")[0]) and name not in keys
+        ]:
+            raise ValueError(f"source_fps names {typos[0]!r}, which is no subset in {root}: it has {some(found, 30)}.")
+
+    def _rate_keys(self, file: File) -> list[str]:
+        """Returns the keys of `source_fps` that cover a file, from the widest."""
+        path = f"{_rate_key(f'{file.subset}/{file.inside}')}/"
+        return sorted(key for key in self._rates if path.startswith(f"{key}/"))
+
+    def _read(self, file: File, leave_out: Callable[[File], str | None]) -> tuple[File, bytes] | _Outcome:
+        if reason := leave_out(file):
+            return _Outcome(file, skipped=reason)
+        try:
+            return file, file.member.read(MAX_MOTION_BYTES)
+        except DataError as error:
+            return self._damaged(file, error)
+
+    def _convert(self, read: tuple[File, bytes] | _Outcome) -> _Outcome:
+        if isinstance(read, _Outcome):
+            return read
+        file, data = read
+        rate = next((self._rates[key] for key in reversed(self._rate_keys(file))), None)
+        try:
+            motion = amass.decode(data, file.member.path, rate)
+        except DataError as error:
+            return self._damaged(file, error)
+        if motion is None or self._flavour not in (None, motion.flavour):
+            return _Outcome(file)
+        if len(motion.poses) < 2:
+            return _Outcome(file, skipped="one frame" if len(motion.poses) else "no frames")
+        resampler = Resampler(len(motion.poses), motion.fps, FPS)
+        if resampler.frames * len(PARENTS) > MAX_JOINT_FRAMES:
+            cause = f"at {motion.fps:g} Hz it lasts {resampler.frames / FPS / 3600:,.0f} hours. Set source_fps"
+            return self._damaged(file, DataError(f"{file.member.path}: {cause}."))
+        poses = resampler.rotations(motion.poses.reshape(len(motion.poses), -1, 3))
+        trans = resampler.positions(motion.trans)
+        arrays = {"poses": poses.reshape(len(poses), -1), "trans": trans, "betas": motion.betas}
+        remarks = [f"Clips without {key} are taken as {_ASSUMED[key]}" for key in motion.assumed]
+        if self.models:
+            model = self.models.for_gender(motion.gender)
+            arrays["joints"] = kinematics.positions(PARENTS, poses, model.offsets(motion.betas), trans)
+            if model.family and (model.family == "smplx") != (motion.flavour == "smplx"):
+                remarks.append(f"The betas of {motion.flavour} clips do not belong to a {model.family} body model")
+        example = {name: array.astype(np.float32) for name, array in arrays.items()}
+        labels = {"id": file.id, "subset": file.subset, "gender": motion.gender, "n_frames": len(poses)}
+        return _Outcome(file, example | labels, remarks=tuple(remarks))
+
+    def _damaged(self, file: File, error: DataError) -> _Outcome:
+        if not self._skip_damaged:
+            raise DataError(f"{error} To leave such files out, set skip_damaged.") from None
+        return _Outcome(file, skipped=str(error).removeprefix(f"{file.member.path}: ").rstrip("."))
+
+
+_ASSUMED = {"betas": "the mean shape", "gender": "neutral"}
+
+
+def _rate_key(path: str) -> str:
+    subset, _, inside = str(path).replace("\\", "/").strip("/").partition("/")
+    return f"{amass_subsets.key(subset)}/{inside.lower()}".rstrip("/")
+
+
+def _is_absent_subset(rate_key: str, subsets: Iterable[str]) -> bool:
+    """One list of corrections should serve any choice of subsets."""
+    return rate_key.partition("/")[0] not in map(amass_subsets.key, subsets)
+
+
+def _motion_key(file: File) -> tuple[str, str]:
+    """Returns what a clip's files have in common in both flavours."""
+    name = file.inside.removesuffix("_poses.npz").removesuffix("_stageii.npz")
+    return file.subset, name.replace(" ", "_")

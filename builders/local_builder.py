@@ -1,0 +1,122 @@
+"""What all our builders share: preparing once under a lock, noticing other source files, and replacing safely."""
+
+import abc
+import contextlib
+import inspect
+import tempfile
+import uuid
+import warnings
+from pathlib import Path
+from typing import Any
+
+import filelock
+import tensorflow as tf
+import tensorflow_datasets as tfds
+from etils import epath
+from tensorflow_datasets.core.dataset_builder import FileReaderBuilder
+
+from tfpipe.errors import DataError, DataWarning
+
+# Every byte passes through this buffer. TFDS's 8 MiB for each of 16 open files do not stay in the cache.
+_READ_BUFFER_BYTES = 256 << 10
+
+# Prepared data that this process has warned about, so that loading train and test warns once.
+_warned: set[str] = set()
+
+
+class LocalBuilder(FileReaderBuilder):
+    """A builder that writes its own shards in `_download_and_prepare`, and ends that with `_record`."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # TFDS would look under the top package's folder, where an editable install has no builders.
+        cls.pkg_dir_path = epath.Path(inspect.getfile(cls)).parent
+
+    @abc.abstractmethod
+    def _changed_source(self, manual_dir: Path) -> Path | None:
+        """Returns a source in `manual_dir` from which the prepared data did not come, if there is one."""
+
+    @abc.abstractmethod
+    def _warning(self) -> str | None:
+        """Returns what users of the prepared data must be told."""
+
+    def download_and_prepare(
+        self, *, download_config: tfds.download.DownloadConfig | None = None, **kwargs: Any
+    ) -> None:
+        """Prepares the dataset unless that is done. Refuses to pass off data from other files as `manual_dir`'s."""
+        # Workers that start together would each prepare the data, and all but one would fail at the end.
+        with contextlib.nullcontext() if self.data_path.exists() else self._lock():
+            if self.data_path.exists() and not self.info.splits:
+                # Another worker has prepared it since this builder was made.
+                self.info.read_from_directory(self.data_dir)
+            super().download_and_prepare(download_config=download_config, **kwargs)
+        manual_dir = download_config and download_config.manual_dir
+        if manual_dir and (path := self._changed_source(Path(manual_dir).expanduser())):
+            raise DataError(
+                f"{path}: {self.data_dir} was prepared from other files than these. Replace it with "
+                f"`tfpipe prepare --dataset={self.name} --overwrite` and the same folders and options, choose "
+                "another data_dir, or leave manual_dir out to use it as it is."
+            )
+        preparation = self.info.metadata.get("preparation")
+        if preparation not in _warned and (message := self._warning()):
+            _warned.add(preparation)
+            warnings.warn(message, DataWarning, stacklevel=2)
+
+    def is_prepared(self) -> bool:
+        # TFDS logs a warning when it is asked about a folder that is not there yet.
+        return self.data_path.exists() and super().is_prepared()
+
+    def prepare_again(self, config: tfds.download.DownloadConfig) -> None:
+        """Replaces the prepared data once the new is whole. TFDS's own overwrite deletes the old first."""
+        downloads = self.data_dir_root / "downloads"
+        with self._lock(), tempfile.TemporaryDirectory(prefix="incomplete.", dir=self.data_path.parent) as scratch:
+            fresh = type(self)(data_dir=scratch, config=self.builder_config)
+            FileReaderBuilder.download_and_prepare(fresh, download_dir=downloads, download_config=config)
+            self.data_path.rename(Path(scratch, "replaced"))
+            fresh.data_path.rename(self.data_path)
+
+    def _lock(self) -> contextlib.AbstractContextManager[Any]:
+        if "://" in self.data_dir:
+            return contextlib.nullcontext()
+        return filelock.FileLock(Path(self.data_dir_root, "downloads", f"{self.name}.lock"))
+
+    def _manual_dir(self, manager: tfds.download.DownloadManager, config: tfds.download.DownloadConfig) -> Path:
+        return Path(config.manual_dir or Path(manager.download_dir, "manual")).expanduser()
+
+    def _record(self, **metadata: Any) -> None:
+        # `preparation` is new each time, which is how caches notice that the data was replaced.
+        self.info.metadata.update(preparation=uuid.uuid4().hex, **metadata)
+
+    def _as_dataset(
+        self, split: Any, decoders: Any = None, read_config: tfds.ReadConfig | None = None, **kwargs: Any
+    ) -> tf.data.Dataset:
+        config = read_config or tfds.ReadConfig()
+        config = config.replace(override_buffer_size=config.override_buffer_size or _READ_BUFFER_BYTES)
+        decoders = decoders or _column_decoders(self.info.features)
+        return super()._as_dataset(split, decoders=decoders, read_config=config, **kwargs)
+
+    def _log_download_bytes(self) -> None:
+        """Silences TFDS's announcement: the library prints progress bars and nothing else."""
+
+    def _log_download_done(self) -> None:
+        """Silences TFDS's announcement."""
+
+
+def byte_column(dtype: Any, *row_shape: int) -> tfds.features.Tensor:
+    """Returns the feature for `[N, *row_shape]` numbers that are stored as their bytes."""
+    return tfds.features.Tensor(shape=(None, *row_shape), dtype=dtype, encoding=tfds.features.Encoding.BYTES)
+
+
+def _column_decoders(features: tfds.features.FeaturesDict) -> dict[str, Any]:
+    """TFDS's decoder gives the same tensors, but logs a deprecation of its own for every column."""
+    return {
+        name: _column_decoders(feature) if isinstance(feature, tfds.features.FeaturesDict) else _decode_column()
+        for name, feature in features.items()
+        if isinstance(feature, tfds.features.FeaturesDict) or feature.shape[:1] == (None,)
+    }
+
+
+@tfds.decode.make_decoder()
+def _decode_column(content: tf.Tensor, feature: tfds.features.Tensor) -> tf.Tensor:
+    values = tf.io.decode_raw(content, feature.tf_dtype)
+    return tf.reshape(values, (-1, *feature.shape[1:])) if feature.shape[1:] else values

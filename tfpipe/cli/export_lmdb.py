@@ -1,0 +1,38 @@
+"""Write AMASS at 60 Hz, with joints, as the LMDB database that EM-POSE reads."""
+
+from absl import flags
+
+import tfpipe.flags
+from tfpipe.cli.quiet import import_tensorflow
+from tfpipe.flags import values
+from tfpipe.flags.definitions import AMASS_FLAGS
+
+SKIPPED_IN_FLAGFILES = {*tfpipe.flags.ALL_FLAGS, "learning_rate", "seconds"} - {*AMASS_FLAGS}
+
+
+def define(flag_values: flags.FlagValues) -> None:
+    flags.DEFINE_string("amass_dir", None, "Folder with the subsets' archives or extracted folders.", flag_values)
+    flags.DEFINE_string("output", None, "Folder of the new database.", flag_values)
+    flags.DEFINE_bool("overwrite", False, "Replace an existing database, once the new one is whole.", flag_values)
+    selection = "em_pose leaves out what EM-POSE does, so that record numbers agree."
+    flags.DEFINE(flags.EnumParser(["em_pose", "all"]), "selection", "em_pose", selection, flag_values)
+    tfpipe.flags.define(flag_values, only=AMASS_FLAGS)
+    flag_values.set_default("body_gender", "neutral")
+
+
+def run(flag_values: flags.FlagValues) -> None:
+    if missing := [f"--{name}" for name in ("amass_dir", "body_model", "output") if not flag_values[name].value]:
+        raise ValueError(f"Set {' and '.join(missing)}. See `tfpipe export_lmdb --help`.")
+    import_tensorflow()
+    from tfpipe.flags import for_motion
+
+    done = tfpipe.motion.export_lmdb(
+        flag_values.amass_dir,
+        output=flag_values.output,
+        overwrite=flag_values.overwrite,
+        selection=flag_values.selection,
+        **for_motion.amass_options(values.read(flag_values, None)),
+    )
+    for id, reason in done.skipped.items():
+        print(f"left out: {id} ({reason})")
+    print(f"{flag_values.output}: {done.records:,} records, {done.frames:,} frames at 60 Hz")

@@ -1,0 +1,160 @@
+"""absl flags for the options of the Python API. Importing this defines nothing, and nothing here parses.
+
+tfpipe.flags.define()
+
+def main(_):
+    model.fit(tfpipe.flags.dataset(flags.FLAGS, "train"), epochs=10)
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from absl import flags
+
+from tfpipe import _options
+from tfpipe.flags import values
+from tfpipe.flags.definitions import (
+    ALL_FLAGS,
+    BATCH_FLAGS,
+    DATASET_FLAGS,
+    EVALUATION_FLAGS,
+    EVENT_FLAGS,
+    FRAMING_FLAGS,
+    LENGTH_FLAGS,
+    MOTION_DATASETS,
+    MOTION_FLAGS,
+    SEQUENCE_FLAGS,
+    SOURCE_FLAGS,
+    STREAM_FLAGS,
+)
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from tfpipe.motion.sources import Source
+
+__all__ = [
+    "ALL_FLAGS",
+    "BATCH_FLAGS",
+    "DATASET_FLAGS",
+    "EVALUATION_FLAGS",
+    "EVENT_FLAGS",
+    "FRAMING_FLAGS",
+    "LENGTH_FLAGS",
+    "MOTION_FLAGS",
+    "SEQUENCE_FLAGS",
+    "SOURCE_FLAGS",
+    "STREAM_FLAGS",
+    "dataset",
+    "define",
+    "flagfiles",
+    "is_motion",
+    "motion_source",
+    "sequence_dataset",
+    "source",
+]
+
+
+def define(flag_values: flags.FlagValues = flags.FLAGS, prefix: str = "", only: Iterable[str] | None = None) -> None:
+    """Defines tfpipe's flags. Calling it again changes nothing, so a notebook cell can be rerun.
+
+    Args:
+        prefix: goes before every name, as in `prefix="data_"`, to keep clear of the caller's own flags.
+        only: the names to define, by default all. The others keep their defaults.
+    """
+    names = list(ALL_FLAGS if only is None else only)
+    for name in names:
+        _options.choice("only", name, ALL_FLAGS)
+    taken = [name for name in names if prefix + name in flag_values]
+    if clashes := [name for name in taken if values.prefix_of(flag_values[prefix + name]) != prefix]:
+        raise flags.DuplicateFlagError(
+            f"tfpipe needs {', '.join(f'--{prefix}{name}' for name in clashes)}, which the program already defines. "
+            'Drop your own, or call tfpipe.flags.define(prefix="data_").'
+        )
+    for name in names:
+        if name not in taken:
+            parser, default, help = ALL_FLAGS[name]
+            boolean = isinstance(parser, flags.BooleanParser)
+            listed = isinstance(parser, flags.BaseListParser)
+            serializer: Any = flags.ListSerializer(",") if listed else flags.ArgumentSerializer()
+            flag = flags.Flag(parser, serializer, prefix + name, default, help, boolean=boolean)
+            flag.tfpipe_prefix = prefix  # type: ignore[attr-defined]
+            flags.DEFINE_flag(flag, flag_values, module_name=__name__)
+
+
+def dataset(
+    flag_values: flags.FlagValues, phase: str, *, prefix: str | None = None, as_supervised: bool = True
+) -> "tf.data.Dataset":
+    """Returns the batches that parsed flags describe, for `phase` `"train"`, `"valid"` or `"test"`.
+
+    Only training is shuffled, streamed, resumed, thinned or balanced. The other phases drop no remainder.
+
+    Args:
+        prefix: as given to `define`. Needed only where that was called with several.
+        as_supervised: yield tuples for Keras instead of dicts.
+    """
+    from tfpipe.flags import batching, for_events, for_motion
+
+    _options.choice("phase", phase, values.SPLIT_FLAGS)
+    value = values.read(flag_values, prefix)
+    values.refuse(value, SEQUENCE_FLAGS, "is for tfpipe.flags.sequence_dataset, not for --dataset")
+    if not batching.has_buckets(value):
+        values.refuse(value, ["too_long"], "needs a limit from --buckets")
+    return (for_motion if is_motion(flag_values, prefix) else for_events).dataset(value, phase, as_supervised)
+
+
+def sequence_dataset(
+    flag_values: flags.FlagValues,
+    phase: str,
+    fields: Mapping[str, Any],
+    *,
+    span_fields: Sequence[str] = (),
+    prefix: str | None = None,
+    **options: Any,
+) -> "tf.data.Dataset":
+    """Returns `sequences.load` of `fields` with the batches, buckets, widths and spans that parsed flags describe.
+
+    Args:
+        phase, prefix: as in `dataset`.
+        span_fields: the fields that are positions in `length_of`.
+        options: go to `sequences.load`, for what no flag sets or has been set.
+    """
+    from tfpipe import sequences
+    from tfpipe.flags import batching
+
+    _options.choice("phase", phase, values.SPLIT_FLAGS)
+    value = values.read(flag_values, prefix)
+    values.refuse(value, [*FRAMING_FLAGS, "dataset"], "is for event datasets, not for these fields")
+    values.refuse(value, MOTION_FLAGS, "is for motion datasets, not for these fields")
+    if span_fields:
+        form = {"one_hot": value["one_hot_spans"], "joined": value["joined_spans"], "cut_off": value["cut_off"]}
+        options["spans"] = sequences.Spans(span_fields, **form)
+    else:
+        values.refuse(value, ["one_hot_spans", "joined_spans", "cut_off"], "needs spans, and these fields have none")
+    options |= {name: values.pairs(name, value[name]) for name in ("max_lengths", "pad_values") if value[name]}
+    options |= values.changed(value, ["length_of", "too_long"])
+    return sequences.load(fields, batching.schedule(value, phase), **options | batching.training_options(value, phase))
+
+
+def source(flag_values: flags.FlagValues, prefix: str | None = None) -> dict[str, Any]:
+    """Returns the dataset's name and folders, as keyword arguments for `events.prepare`."""
+    return values.source(values.read(flag_values, prefix))
+
+
+def is_motion(flag_values: flags.FlagValues, prefix: str | None = None) -> bool:
+    return source(flag_values, prefix)["name"] in MOTION_DATASETS
+
+
+def motion_source(flag_values: flags.FlagValues, prefix: str | None = None) -> "Source":
+    """Returns the source that the flags describe, for `motion.load`, `motion.clips` or `motion.statistics`."""
+    from tfpipe.flags import for_motion
+
+    return for_motion.source(values.read(flag_values, prefix))
+
+
+def flagfiles() -> dict[str, Path]:
+    """Returns the path of each ready recipe in the package, by name, for absl's `--flagfile`."""
+    files = (Path(str(file)) for file in resources.files("tfpipe.flagfiles").iterdir())
+    return {file.stem: file for file in sorted(files) if file.suffix == ".cfg"}

@@ -1,0 +1,47 @@
+"""From flags to a phase's `Schedule`."""
+
+import dataclasses
+from typing import Any
+
+from tfpipe.core.buckets import Buckets
+from tfpipe.core.schedule import Schedule
+from tfpipe.flags.values import number, refuse
+
+
+def has_buckets(value: dict[str, Any]) -> bool:
+    return bool(value["buckets"] or value["bucket_count"] or value["longest_first"])
+
+
+def _buckets(value: dict[str, Any]) -> Buckets | None:
+    if not has_buckets(value):
+        refuse(value, ["tokens", "rows_multiple", "pad_to"], "needs --buckets, --bucket_count or --longest_first")
+        return None
+    return Buckets(
+        [number("buckets", limit, "100,150,400") for limit in value["buckets"] or ()],
+        multiple=value["rows_multiple"],
+        count=value["bucket_count"],
+        **{name: value[name] for name in ("tokens", "pad_to", "too_long", "longest_first")},
+    )
+
+
+def training_options(value: dict[str, Any], phase: str) -> dict[str, Any]:
+    return {name: value[name] for name in ("balance", "keep_steps") if phase == "train" and value[name]}
+
+
+def schedule(value: dict[str, Any], phase: str) -> Schedule:
+    options = {name: value[name] for name in ("seed", "workers", "max_unconsumed")}
+    options["buckets"] = buckets = _buckets(value)
+    if value["tokens"]:
+        refuse(value, ["batch_size_test"], "cannot be used with --tokens, which decides the rows")
+    if phase != "train" and value["keep_steps"] and buckets and buckets.max_lengths:
+        # The limits are for thinned examples, and evaluation sees whole ones.
+        options["buckets"] = dataclasses.replace(
+            buckets, max_lengths=(), count=buckets.count or len(buckets.max_lengths)
+        )
+    options["shard"] = value["shard_index"], value["shard_count"]
+    if phase == "train":
+        options |= {name: value[name] for name in ("epochs", "start_step", "remainder")}
+        options["shuffle"] = value["shuffle"] and not value["longest_first"]
+        return Schedule(value["batch_size"], **options)
+    padded = value["shard_count"] > 1 or value["remainder"] == "pad"
+    return Schedule(value["batch_size_test"] or value["batch_size"], remainder="pad" if padded else "keep", **options)

@@ -1,0 +1,171 @@
+"""Every flag's type, default and help, in groups."""
+
+from typing import Any, NamedTuple
+
+from absl import flags
+
+
+class _Definition(NamedTuple):
+    parser: flags.ArgumentParser
+    default: Any
+    help: str
+
+
+def _text(default: str | None, help: str) -> _Definition:
+    return _Definition(flags.ArgumentParser(), default, help)
+
+
+def _integer(default: int | None, minimum: int, help: str) -> _Definition:
+    return _Definition(flags.IntegerParser(minimum), default, help)
+
+
+def _real(default: float | None, minimum: float, maximum: float | None, help: str) -> _Definition:
+    return _Definition(flags.FloatParser(minimum, maximum), default, help)
+
+
+def _switch(default: bool, help: str) -> _Definition:
+    return _Definition(flags.BooleanParser(), default, help)
+
+
+def _list(help: str) -> _Definition:
+    return _Definition(flags.WhitespaceSeparatedListParser(comma_compat=True), None, help)
+
+
+def _one_of(choices: list[str], help: str, unset: bool = False) -> _Definition:
+    """The first choice is the default, unless that is to be `unset`."""
+    return _Definition(flags.EnumParser(choices, case_sensitive=False), None if unset else choices[0], help)
+
+
+def _commas(help: str) -> _Definition:
+    """For entries that may hold spaces."""
+    return _Definition(flags.ListParser(), None, help)
+
+
+MOTION_DATASETS = ("amass", "amass_lmdb", "bvh", "unoc")
+FEATURES: tuple[str, ...] = (
+    "world",
+    "relative",
+    "ground",
+    "joint",
+    "heading",
+    "up",
+    "forward",
+    "rotations6d",
+    "poses",
+    "trans",
+    "betas",
+)
+FEATURES += ("velocities", "occluded", "occluded_since")
+
+
+SOURCE_FLAGS = {
+    "dataset": _text(None, "dvs128_gesture, cifar10_dvs, n_caltech101, n_mnist, amass, amass_lmdb, bvh or unoc."),
+    "manual_dir": _text(None, "Folder with the dataset's archives or files. Unset: download, where allowed."),
+    "data_dir": _text(None, "Folder for prepared TFDS data. Unset: ~/tensorflow_datasets."),
+    "cache_dir": _text(None, "Folder for the disposable cache. Unset: $TFPIPE_CACHE_DIR or ~/.cache/tfpipe."),
+}
+FRAMING_FLAGS = {
+    "frames_number": _integer(16, 1, "Frames in an example."),
+    "split_by": _one_of(["number", "time"], "Give each frame an equal number of events, or equal time."),
+    "duration": _integer(None, 1, "Microseconds in a frame, instead of the two flags above. Lengths then vary."),
+    "dtype": _text("float32", "Type of the frames. Integer types saturate."),
+    "data_format": _one_of(["channels_last", "channels_first"], "[T, H, W, 2] or [T, 2, H, W]."),
+    "backend": _one_of(["auto", "numba", "cupy"], "Where events are framed."),
+}
+BATCH_FLAGS = {
+    "batch_size": _integer(32, 1, "Examples in a global training batch."),
+    "remainder": _one_of(["keep", "drop", "pad"], "What becomes of a short last training batch."),
+    "shuffle": _switch(True, "Shuffle the training data. Other phases never are."),
+    "seed": _integer(1, 0, "Seed of the order."),
+    "workers": _integer(None, 1, "Batches built at once. Unset: one a core, up to 8."),
+    "max_unconsumed": _integer(None, 1, "Most examples built ahead. Unset: workers + 2 batches."),
+    "train_on": _text("train", "Split for training. Event datasets take slices such as train[:90%]."),
+}
+LENGTH_FLAGS = {
+    "buckets": _list("The buckets' inclusive length limits, such as 100,150,400."),
+    "bucket_count": _integer(None, 1, "Choose this many limits from the data. --buckets may hold one, as a cap."),
+    "tokens": _integer(None, 1, "Steps in a batch, padding included. Decides the rows instead of --batch_size."),
+    "rows_multiple": _integer(1, 1, "Round the rows that --tokens gives down to a multiple of this."),
+    "pad_to": _one_of(["longest", "bucket"], "Pad to the batch's longest row, or to its bucket's limit."),
+    "too_long": _one_of(["error", "truncate", "drop"], "What becomes of an example past its limit."),
+    "longest_first": _switch(False, "Go from the longest example to the shortest, instead of shuffling."),
+    "balance": _switch(False, "Weight each training batch by its rows over --batch_size."),
+    "keep_steps": _integer(None, 1, "In training, keep this many random steps of each example, in order."),
+}
+SEQUENCE_FLAGS = {
+    "length_of": _list("The field that decides an example's bucket."),
+    "max_lengths": _list("Fixed widths of other fields, such as question:30."),
+    "pad_values": _list("What to pad numeric fields with instead of 0, such as tags:-1."),
+    "one_hot_spans": _switch(False, "Give span targets as one-hot rows instead of indices."),
+    "joined_spans": _text(None, "Join the span targets into one field of this name."),
+    "cut_off": _one_of(["error", "drop", "mask"], "What becomes of an example whose span is truncated away."),
+}
+EVALUATION_FLAGS = {
+    "validate_on": _text(None, "Split for validation. Unset: the valid phase reads --test_on."),
+    "test_on": _text("test", "Split for testing."),
+    "batch_size_test": _integer(None, 1, "Examples in a validation or test batch. Unset: --batch_size."),
+}
+STREAM_FLAGS = {
+    "epochs": _integer(None, 1, "Make training one stream of this many passes. Unset: a pass each iteration."),
+    "start_step": _integer(0, 0, "Resume the training stream at this batch. Needs --epochs."),
+    "shard_index": _integer(0, 0, "This worker's slice of every global batch."),
+    "shard_count": _integer(1, 1, "Number of such workers."),
+}
+AMASS_FLAGS = {
+    "body_model": _text(None, "A SMPL, SMPL+H or SMPL-X file, or a folder with one for each gender."),
+    "body_gender": _one_of(["clip", "neutral", "female", "male"], "Which of those models a clip gets."),
+    "subsets": _list("The AMASS subsets to take, such as CMU,KIT. Unset: all that are there."),
+    "source_fps": _commas("True rates: by subset for AMASS, as in KIT:100,SSM:60; one number for BVH."),
+    "flavour": _one_of(["smplh", "smplx"], "Take only this kind of AMASS file.", unset=True),
+    "skip_damaged": _switch(False, "Leave damaged AMASS files out with a warning, instead of stopping."),
+}
+BVH_FLAGS = {
+    "bvh_scale": _real(None, 0, None, "Multiplies lengths: 0.01 gives metres from centimetres."),
+    "bvh_up": _one_of(["y", "z", "x"], "The files' up axis."),
+    "bvh_forward": _text(None, "Where the rest pose looks, such as x or -z. Unset: z, or -y where z is up."),
+    "bvh_fps": _real(None, 0, None, "Resample all files to this rate."),
+    "bvh_end_sites": _switch(False, "Keep End Sites as joints."),
+    "bvh_skip_frames": _integer(0, 0, "Frames to leave out at each file's start."),
+    "bvh_include": _commas("Patterns of the files to take, such as walk*."),
+    "bvh_exclude": _commas("Patterns of the files to leave out."),
+}
+CLIP_FLAGS = {
+    "keep_joints": _commas("Names of the joints to keep. Unset: all."),
+    "to_up": _one_of(["y", "z", "x"], "Turn the world so that this axis is up.", unset=True),
+    "reference_skeleton": _text(None, "A BVH file or a body model whose bones every clip gets."),
+    "rebuild_cache": _switch(False, "Read the clips and compute the features again."),
+}
+WINDOW_FLAGS = {
+    "window_length": _integer(27, 1, "Frames in a window."),
+    "window_target": _one_of(["next", "last", "whole"], "The frames that are the target."),
+    "window_horizon": _integer(1, 1, "How many next frames."),
+    "window_per_clip": _one_of(["random", "first", "middle"], "Take one window a clip.", unset=True),
+    "too_short": _one_of(["drop", "pad", "error"], "What becomes of a clip without a window."),
+    "window_spacing": _integer(1, 1, "Frames from one frame of a window to the next."),
+    "window_stride": _integer(1, 1, "Frames from one window's start to the next one's."),
+}
+FEATURE_FLAGS = {
+    "cut_into": _one_of(["windows", "frames", "clips"], "What an example is."),
+    "input_features": _list(f"Any of {', '.join(FEATURES)}, or a UNOC set. Unset: world."),
+    "target_features": _list("The same for the targets. Unset: the inputs'."),
+    "reference_joint": _text(None, "The joint that features are relative to. Unset: the root."),
+    "normalize_features": _switch(False, "Scale features by their mean and deviation in --train_on."),
+    "replace_occluded": _text(None, "What hidden inputs become: a number, last_known, keep or random."),
+    "random_occlusion": _real(0, -1, 1, "Odds of random flags, instead of the real ones; negative: besides."),
+    "holdout": _one_of(["last", "clips"], "Split off each clip's end, or whole clips.", unset=True),
+    "test_share": _real(0.2, 0, 1, "The share that --holdout gives to test."),
+    "validation_share": _real(0, 0, 1, "The share that it gives to validation."),
+}
+MOTION_SOURCE_FLAGS = AMASS_FLAGS | BVH_FLAGS | CLIP_FLAGS
+MOTION_FLAGS = MOTION_SOURCE_FLAGS | WINDOW_FLAGS | FEATURE_FLAGS
+# What describes an event dataset's training batches, and any dataset's.
+EVENT_FLAGS = SOURCE_FLAGS | FRAMING_FLAGS | BATCH_FLAGS | LENGTH_FLAGS
+DATASET_FLAGS = EVENT_FLAGS | MOTION_FLAGS
+ALL_FLAGS = DATASET_FLAGS | SEQUENCE_FLAGS | EVALUATION_FLAGS | STREAM_FLAGS
+# What `--help=topic` lists.
+TOPICS = {
+    "events": FRAMING_FLAGS,
+    "lengths": LENGTH_FLAGS,
+    "clips": MOTION_SOURCE_FLAGS,
+    "windows": WINDOW_FLAGS | FEATURE_FLAGS,
+}

@@ -1,0 +1,213 @@
+"""One recording of one skeleton, whatever file it came from."""
+
+import dataclasses
+import functools
+import numbers
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfpipe import _options
+from tfpipe.errors import some
+from tfpipe.kernels import kinematics
+
+Joint = str | int
+
+UP_AXES = ("x", "y", "z")
+AXES = (*UP_AXES, "-x", "-y", "-z")
+# Where a figure faces by convention, for each up axis.
+FORWARD = {"x": "z", "y": "z", "z": "-y"}
+
+# The shape of each array, in frames (N) and joints (J).
+ARRAYS: dict[str, tuple[str | int, ...]] = {
+    "positions": ("N", "J", 3),
+    "poses": ("N", "J", 3),
+    "trans": ("N", 3),
+    "occluded": ("N", "J"),
+    "offsets": ("J", 3),
+    "betas": ("K",),
+}
+_CURES = {
+    "positions": "give its source a body_model, or use features that need none, such as motion.Poses()",
+    "poses": "give the Clip poses= and parents=",
+    "trans": "turning it to another up axis needs a body_model, and a Clip of your own needs trans=",
+    "occluded": "put an occlusions.json beside the BVH files, or set occlusion=motion.RandomOcclusion(0.1)",
+    "offsets": "use a BVH file or motion.rest_pose(body_model), before choosing joints",
+    "betas": "only AMASS clips have a shape",
+}
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Clip:
+    """N frames of J joints. An array that the source cannot give is None.
+
+    Attributes:
+        positions: `[N, J, 3]` in the world, in the source's units: metres for AMASS.
+        fps: frames a second.
+        parents: each joint's parent by index, or -1. By default all joints are roots.
+        poses: `[N, J, 3]` rotation vectors in radians, each relative to the joint's parent.
+        trans: `[N, 3]`: AMASS's translation, which is not the pelvis; for BVH, the root's position.
+        occluded: bool `[N, J]`.
+        offsets: `[J, 3]`, the rest pose: each joint minus its parent.
+        betas: `[10]`, the body's shape, and `gender`, for AMASS.
+        up: the world's up axis.
+        rest_up, rest_forward: the axes along which the rest pose stands and looks, such as `"y"` and `"-z"`.
+        frame_time: a BVH file's seconds a frame, as written.
+    """
+
+    joint_names: tuple[str, ...]
+    positions: np.ndarray | None
+    fps: float
+    _: dataclasses.KW_ONLY
+    id: str = ""
+    parents: tuple[int, ...] = ()
+    poses: np.ndarray | None = None
+    trans: np.ndarray | None = None
+    occluded: np.ndarray | None = None
+    offsets: np.ndarray | None = None
+    betas: np.ndarray | None = None
+    gender: str | None = None
+    up: str = "y"
+    rest_up: str = ""
+    rest_forward: str = ""
+    frame_time: float | None = None
+
+    def __post_init__(self) -> None:
+        _options.choice("up", self.up, UP_AXES)
+        names, rest_up = _options.names("joint_names", self.joint_names), self.rest_up or self.up
+        _options.choice("rest_up", rest_up, UP_AXES)
+        forward = self.rest_forward or FORWARD[rest_up]
+        _options.choice("forward", forward, [name for name in AXES if name[-1] != rest_up])
+        parents = tuple(map(int, self.parents)) or (-1,) * len(names)
+        if len(kinematics.links(parents)) != len(names):
+            raise ValueError(f"parents has {len(parents)} entries for {len(names)} joint_names.")
+        _options.settle(self, joint_names=names, parents=parents, rest_up=rest_up, rest_forward=forward)
+        _options.settle(self, fps=_options.rate("fps", self.fps))
+        if self.positions is None and self.poses is None:
+            raise ValueError("A Clip needs positions or poses.")
+        sizes: dict[str | int, int] = {"J": len(names), 3: 3}
+        for name, axes in ARRAYS.items():
+            if getattr(self, name) is not None:
+                array = np.asarray(getattr(self, name), np.bool_ if name == "occluded" else None)
+                wanted = [sizes.setdefault(axis, size) for axis, size in zip(axes, array.shape, strict=False)]
+                if array.ndim != len(axes) or list(array.shape) != wanted or array.dtype.kind not in "biuf":
+                    shape = ", ".join(str(sizes.get(axis, axis)) for axis in axes)
+                    raise ValueError(f"{name} must be numbers [{shape}], not {array.dtype} {list(array.shape)}.")
+                _options.settle(self, **{name: array})
+
+    def __len__(self) -> int:
+        return len(self.need("poses" if self.positions is None else "positions"))
+
+    def __repr__(self) -> str:
+        return f"<Clip {self.id!r}: {len(self):,} frames of {len(self.joint_names)} joints at {self.fps:g} Hz>"
+
+    @functools.cached_property
+    def rotations(self) -> np.ndarray:
+        """float64 `[N, J, 3, 3]`, which take column vectors from each joint's frame to the world."""
+        return kinematics.matrices(self.parents, self.need("poses"))
+
+    @functools.cached_property
+    def local_rotations(self) -> np.ndarray:
+        """float64 `[N, J, 3, 3]`, from each joint's frame to its parent's."""
+        return kinematics.matrices([-1] * len(self.parents), self.need("poses"))
+
+    def need(self, name: str) -> np.ndarray:
+        """Returns one of the arrays, or says how to get it."""
+        if getattr(self, name) is None:
+            raise ValueError(f"{self.id or 'The clip'} has no {name}: {_CURES[name]}.")
+        return getattr(self, name)
+
+    def index(self, joint: Joint) -> int:
+        """Returns a joint's index, given that or its name. Letter case counts only where it tells joints apart."""
+        names = self.joint_names
+        if isinstance(joint, numbers.Integral):
+            found = [int(joint)] if 0 <= joint < len(names) else []
+        elif names.count(joint) == 1:
+            found = [names.index(joint)]
+        else:
+            found = [i for i, name in enumerate(names) if name.lower() == str(joint).lower()]
+        if len(found) != 1:
+            fault = f"several joints {joint!r}: use one of the indices {found}" if found else f"no joint {joint!r}"
+            raise ValueError(f"{self.id or 'The clip'} has {fault}. Its joints are {some(names, 80)}.")
+        return found[0]
+
+    def indices(self, joints: Iterable[Joint] | None) -> list[int]:
+        """Returns the indices of some joints, or of all."""
+        return list(range(len(self.joint_names)) if joints is None else map(self.index, joints))
+
+    def with_joints(self, joints: Sequence[Joint]) -> "Clip":
+        """Returns these joints, in this order. Each hangs from its nearest ancestor among them, and stays in place."""
+        chosen = self.indices(joint_list(joints))
+        if len(set(chosen)) != len(chosen):
+            raise ValueError(f"joints={joints!r:.200} names a joint twice.")
+        places = {joint: place for place, joint in enumerate(chosen)} | {-1: -1}
+        ancestors = []
+        for joint in chosen:
+            while (joint := self.parents[joint]) not in places:
+                pass
+            ancestors.append(joint)
+        arrays = {name: getattr(self, name) for name in ("positions", "poses", "occluded")}
+        arrays = {name: None if array is None else array[:, chosen] for name, array in arrays.items()}
+        moved = [place for place, joint in enumerate(chosen) if ancestors[place] != self.parents[joint]]
+        if moved and self.poses is not None:
+            relinked = kinematics.relink(self.parents, self.poses, chosen, ancestors)
+            arrays["poses"] = np.where(np.isin(range(len(chosen)), moved)[:, None], relinked, arrays["poses"])
+        return dataclasses.replace(
+            self,
+            joint_names=tuple(self.joint_names[joint] for joint in chosen),
+            parents=tuple(places[joint] for joint in ancestors),
+            offsets=None if moved or self.offsets is None else self.offsets[chosen],
+            **arrays,
+        )
+
+    def with_up(self, up: str) -> "Clip":
+        """Returns the clip in a world that is turned a quarter. From z to y, (x, y, z) becomes (x, z, -y)."""
+        _options.choice("to_up", up, UP_AXES)
+        if up == self.up:
+            return self
+        turn = np.cross(axis(self.up), axis(up)) * (np.pi / 2)
+        positions = poses = trans = None
+        if self.positions is not None:
+            positions = self.positions @ np.rint(kinematics.matrices([-1], turn.reshape(1, 1, 3))[0, 0]).T
+            # A body model turns about its pelvis, so trans itself must not be turned.
+            root = self.parents.index(-1)
+            trans = None if self.trans is None else self.trans + (positions[:, root] - self.positions[:, root])
+        if self.poses is not None:
+            poses = self.poses.astype(np.float64)
+            for root in (joint for joint, parent in enumerate(self.parents) if parent < 0):
+                poses[:, root] = kinematics.compose(np.stack(np.broadcast_arrays(turn, poses[:, root]), axis=1))
+        return dataclasses.replace(self, up=up, positions=positions, poses=poses, trans=trans)
+
+    def with_bones(self, reference: "Clip") -> "Clip":
+        """Returns the same rotations and translation on the bones of `reference`, matched by joint name."""
+        same = reference.joint_names == self.joint_names
+        theirs = reference.indices(None if same else self.joint_names)
+        for joint, parent in enumerate(self.parents):
+            if parent >= 0 and reference.parents[theirs[joint]] != theirs[parent]:
+                raise ValueError(
+                    f"{self.joint_names[joint]!r} hangs from {self.joint_names[parent]!r} in {self.id}, but not in "
+                    f"the reference skeleton {reference.id}: use one of the same structure."
+                )
+        offsets, poses = reference.need("offsets")[theirs], self.need("poses")
+        if self.betas is not None:
+            positions = kinematics.positions(self.parents, poses, offsets, self.need("trans"))
+            return dataclasses.replace(self, positions=positions, offsets=offsets, betas=reference.need("betas"))
+        # Positions are linear in the offsets. Adding the change keeps whatever position channels have moved.
+        own = self.need("offsets")
+        offsets = np.where(np.array(self.parents)[:, None] < 0, own, offsets)
+        change = kinematics.positions(self.parents, poses, offsets - own, None)
+        return dataclasses.replace(self, positions=self.need("positions") + change, offsets=offsets)
+
+
+def axis(name: str) -> np.ndarray:
+    """Returns the unit vector of a name from `AXES`."""
+    return np.eye(3)[UP_AXES.index(name[-1])] * (-1 if name[0] == "-" else 1)
+
+
+def joint_list(joints: Any, option: str = "joints") -> tuple[Joint, ...]:
+    """Returns one joint or several, by name or index, as a tuple."""
+    several = list(joints) if isinstance(joints, Sequence | np.ndarray) and not isinstance(joints, str) else [joints]
+    if not several or not all(isinstance(joint, str | numbers.Integral) for joint in several):
+        raise ValueError(f"{option}={joints!r:.80} is not allowed: use a joint's name or index, or a list of them.")
+    return tuple(str(joint) if isinstance(joint, str) else int(joint) for joint in several)

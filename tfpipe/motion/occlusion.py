@@ -1,0 +1,41 @@
+"""Occlusion flags drawn at random."""
+
+import dataclasses
+import hashlib
+
+import numpy as np
+
+from tfpipe import _options
+from tfpipe.kernels import hashing
+from tfpipe.motion.clip import Clip
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomOcclusion:
+    """Hides each joint in each frame with this probability, instead of the real flags or, with `add`, besides them.
+
+    The draws depend on `seed` and the clip's id alone. They are the same for inputs and targets, and in every pass.
+    """
+
+    probability: float
+    seed: int = 0
+    add: bool = False
+
+    def __post_init__(self) -> None:
+        _options.choice("add", self.add, (False, True))
+        _options.settle(
+            self,
+            probability=_options.number("probability", self.probability, 0, 1),
+            seed=_options.integer("seed", self.seed, 0, 2**64 - 1),
+        )
+
+    def __call__(self, clip: Clip) -> Clip:
+        flags = uniform(clip, "occlusion", self.seed, len(clip.joint_names)) < self.probability
+        return dataclasses.replace(clip, occluded=flags | clip.need("occluded") if self.add else flags)
+
+
+def uniform(clip: Clip, purpose: str, seed: int, width: int) -> np.ndarray:
+    """Returns float32 `[N, width]` in [0, 1). It is hashed, so that no NumPy release changes it."""
+    key = int.from_bytes(hashlib.sha256(ascii((purpose, seed, clip.id)).encode()).digest()[:8], "little", signed=True)
+    bits = hashing.fold_each(key, np.arange(len(clip) * width)) >> np.uint64(40)
+    return (bits.astype(np.float32) / (1 << 24)).reshape(len(clip), width)

@@ -1,0 +1,164 @@
+"""Which frames of which clips a split holds."""
+
+import dataclasses
+import fnmatch
+import hashlib
+import math
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfpipe import _options
+from tfpipe.errors import some
+from tfpipe.formats import amass_subsets
+
+SPLIT_NAMES = {"train": "train", "test": "test"} | dict.fromkeys(("validation", "valid", "val", "vald"), "validation")
+
+
+class Spans(NamedTuple):
+    """A run of frames in each of some clips, all int64 `[K]`."""
+
+    clips: np.ndarray
+    starts: np.ndarray
+    lengths: np.ndarray
+
+
+class Catalogue(NamedTuple):
+    """For each clip, in the source order: its id, frames, top folder or subset, and the source's own split or ""."""
+
+    ids: list[str]
+    lengths: np.ndarray
+    groups: np.ndarray
+    splits: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class ByClip:
+    """Holds out whole clips as `"test"`, and optionally as `"validation"`. The others are `"train"`.
+
+    Attributes:
+        test, validation: a share of the clips, chosen by `seed` and their ids; or patterns of ids, such as `"s9/*"`.
+    """
+
+    test: float | str | Sequence[str] = 0.2
+    validation: float | str | Sequence[str] = 0.0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name in ("test", "validation"):
+            value = getattr(self, name)
+            patterns = isinstance(value, str | list | tuple)
+            _options.settle(
+                self, **{name: _options.names(name, value) if patterns else _options.number(name, value, 0, 1)}
+            )
+        _options.settle(self, seed=_options.integer("seed", self.seed, 0, 2**64 - 1))
+
+    def divide(self, catalogue: Catalogue) -> dict[str, Spans]:
+        ids, wanted = catalogue.ids, {"test": self.test, "validation": self.validation}
+        splits = np.full(len(ids), "train", object)
+        for name, patterns in wanted.items():
+            for pattern in patterns if isinstance(patterns, tuple) else ():
+                matched = np.array([matches(id, pattern) for id in ids])
+                if not matched.any() or not np.isin(splits[matched], ["train", name]).all():
+                    fault = "a test clip too" if matched.any() else f"no clip. Ids look like {some(ids, 3)}"
+                    raise ValueError(f"{name}={pattern!r} matches {fault}.")
+                splits[matched] = name
+        ranks = sorted(range(len(ids)), key=lambda i: hashlib.sha256(ascii((self.seed, ids[i])).encode()).digest())
+        for name, share in wanted.items():
+            if isinstance(share, float) and share:
+                free = [i for i in ranks if splits[i] == "train"]
+                splits[free[: max(round(share * len(ids)), 1)]] = name
+        if "train" not in splits:
+            raise ValueError(f"{self!r} leaves none of {len(ids):,} clips to train on: try motion.LastFraction.")
+        return {name: _whole(catalogue, splits == name) for name in dict.fromkeys(splits)}
+
+
+@dataclasses.dataclass(frozen=True)
+class LastFraction:
+    """Holds out the end of every clip: `"test"` is its frames from `floor((1 - test) * N)` on.
+
+    `"validation"` is the share before that, and `"train"` the start. No frame is in two splits.
+    """
+
+    test: float = 0.2
+    validation: float = 0.0
+
+    def __post_init__(self) -> None:
+        _options.settle(
+            self, **{name: _options.number(name, getattr(self, name), 0, 1) for name in ("test", "validation")}
+        )
+        if not 0 < self.test + self.validation < 1:
+            raise ValueError(f"test={self.test} and validation={self.validation} must add up to between 0 and 1.")
+
+    def divide(self, catalogue: Catalogue) -> dict[str, Spans]:
+        # As the decimals that were typed: in floats, (1 - 0.9) * 10 is below 1.
+        test, validation = (Fraction(share).limit_denominator(10**9) for share in (self.test, self.validation))
+        shares: dict[str, tuple[Any, Any]] = {
+            "train": (0, 1 - test - validation),
+            "validation": (1 - test - validation, 1 - test),
+            "test": (1 - test, 1),
+        }
+        spans = {}
+        for name, edges in shares.items():
+            if edges[0] < edges[1]:
+                starts, ends = (np.array([math.floor(edge * n) for n in catalogue.lengths.tolist()]) for edge in edges)
+                spans[name] = Spans(np.arange(len(starts)), starts, ends - starts)
+        return spans
+
+
+Holdout = ByClip | LastFraction | None
+
+
+def check_holdout(holdout: Any) -> None:
+    if not isinstance(holdout, Holdout):
+        raise TypeError(f"holdout={holdout!r} is not allowed: use motion.ByClip(0.2) or motion.LastFraction(0.2).")
+
+
+def matches(id: str, pattern: str) -> bool:
+    """Matches a shell pattern in any letter case. An id that holds brackets also matches itself."""
+    return id.lower() == pattern.lower() or fnmatch.fnmatchcase(id.lower(), pattern.lower())
+
+
+def training_split(catalogue: Catalogue, holdout: Holdout) -> str:
+    return "train" if holdout or catalogue.splits.any() else "all"
+
+
+def select(catalogue: Catalogue, split: Any, holdout: Holdout) -> Spans:
+    """Returns `"all"`, a split, a top folder or subset, or several of those joined by `+`."""
+    if split == "all":
+        return _whole(catalogue, np.ones(len(catalogue.ids), np.bool_))
+    if holdout:
+        named = holdout.divide(catalogue)
+    else:
+        named = _by_name(catalogue, catalogue.groups, amass_subsets.key)
+        named |= _by_name(catalogue, catalogue.splits, str)
+    names = split.split("+") if isinstance(split, str) else [""]
+    keys = [SPLIT_NAMES.get(name.strip().lower()) or amass_subsets.key(name) for name in names]
+    if not all(key in named for key in keys):
+        choices = list(named) if holdout else sorted({*catalogue.splits, *catalogue.groups} - {""})
+        raise ValueError(
+            f"split={split!r} is not allowed: these clips have {some([repr(str(n)) for n in ['all', *choices]], 40)}."
+            + ("" if holdout else " To make splits, set holdout=motion.ByClip(0.2) or LastFraction(0.2) (--holdout).")
+        )
+    spans = np.unique(np.concatenate([np.stack(named[key], axis=1) for key in keys]), axis=0)
+    return Spans(*spans.T.copy())
+
+
+def _by_name(catalogue: Catalogue, labels: np.ndarray, key: Callable[[str], str]) -> dict[str, Spans]:
+    names, numbers = np.unique(labels, return_inverse=True)
+    keys = np.array([key(str(name)) for name in names])[numbers]
+    order = np.argsort(keys, kind="stable")
+    found, firsts = np.unique(keys[order], return_index=True)
+    return {
+        str(name): _whole(catalogue, rows)
+        for name, rows in zip(found, np.split(order, firsts[1:]), strict=True)
+        if name
+    }
+
+
+def _whole(catalogue: Catalogue, chosen: np.ndarray) -> Spans:
+    """`chosen` is a mask or indices."""
+    clips = np.flatnonzero(chosen) if chosen.dtype == np.bool_ else chosen
+    return Spans(clips, np.zeros_like(clips), catalogue.lengths[clips])
