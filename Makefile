@@ -23,6 +23,9 @@ bench: $(VENV)/.installed $(PEERS)/.installed
 	$(BIN)/python benchmarks/events_loading.py --peers=$(PEERS)/bin/python
 	$(BIN)/python benchmarks/events_scaling.py
 	$(BIN)/python benchmarks/events_duration.py
+	$(BIN)/python benchmarks/motion_converting.py --peers=$(PEERS)/bin/python
+	$(BIN)/python benchmarks/motion_windows.py
+	$(BIN)/python benchmarks/motion_scaling.py
 
 $(PEERS)/.installed: benchmarks/peers.txt
 	$(PYTHON) -m venv $(PEERS)

@@ -3,9 +3,11 @@
 import hashlib
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -68,3 +70,26 @@ def targets(rows):
         ["Ratio", "Measured", "Target", ""],
         [(name, f"{value:,.2f}", wanted, "met" if value >= wanted else "missed") for name, value, wanted in rows],
     )
+
+
+def one_core():
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+
+
+def watch(script, **options):
+    """Runs a task and returns its result and its peak MiB of memory, mapped files aside."""
+    command = [sys.executable, HERE / script, json.dumps(options, default=str)]
+    with tempfile.TemporaryFile("w+") as output:
+        process, peak = subprocess.Popen(command, stdout=output, stderr=subprocess.DEVNULL), 0
+        while process.poll() is None:
+            if found := re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
+                peak = max(peak, int(found[1]))
+            time.sleep(0.01)
+        if process.returncode:
+            raise SystemExit(f"Failed: {command}")
+        output.seek(0)
+        return json.loads(output.read().splitlines()[-1]), round(peak / 1024)
+
+
+def megabytes(folder):
+    return round(sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e6)

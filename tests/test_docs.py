@@ -1,4 +1,4 @@
-"""Runs the Python in the README, the docs and examples/, on a tiny N-MNIST in the default data folder."""
+"""Runs the Python in the README, the docs and examples/, on a tiny N-MNIST and other made-up files."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from absl import flags
 
-from support import datasets, recordings
+from support import datasets, motions, recordings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,6 +22,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::tfpipe.errors.DataWarning")
 @pytest.fixture
 def users_machine(digits, tmp_path, monkeypatch):
     prepared = Path(os.environ["TFDS_DATA_DIR"], "n_mnist")
+    files = {f"mocap/{name}.bvh": motions.dance(seed, 300) for seed, name in enumerate(("walk", "run"))}
+    files |= {f"amass/{subset}/s/a_poses.npz": motions.amass(frames=99) for subset in ("CMU", "KIT")}
+    files |= {f"smplh/{gender}/model.npz": motions.npz(**motions.model_arrays()) for gender in ("female", "neutral")}
+    datasets.write_folder(tmp_path, files)
     shutil.copytree(digits.folders["data_dir"] / "n_mnist", prepared, dirs_exist_ok=True)
     datasets.write_folder(tmp_path, {"recording.aedat": recordings.aedat2(recordings.random_rows(0, 99, 128, 128))})
     monkeypatch.chdir(tmp_path)

@@ -28,9 +28,9 @@ def zipped(files):
     return buffer.getvalue()
 
 
-def tarred(files):
+def tarred(files, packing="gz"):
     buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+    with tarfile.open(fileobj=buffer, mode=f"w:{packing}") as archive:
         for name, content in files.items():
             info = tarfile.TarInfo(name)
             info.size = len(content)

@@ -9,13 +9,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfpipe._jit import inlined, jit
+from tfpipe._jit import jit
 from tfpipe.kernels.quaternions import (
     IDENTITY,
     between,
+    column_at,
     doubles,
     exp,
     multiply,
+    put_column,
     put_quaternion,
     put_vector,
     quaternion_at,
@@ -23,6 +25,9 @@ from tfpipe.kernels.quaternions import (
     shortest_vector,
     vector_at,
 )
+
+# Frames that are worked on together.
+_BLOCK = 64
 
 
 def positions(parents: Sequence[int], poses: np.ndarray, offsets: np.ndarray, trans: np.ndarray | None) -> np.ndarray:
@@ -84,48 +89,64 @@ def links(parents: tuple[int, ...]) -> np.ndarray:
     return np.array([(joint, parents[joint]) for joint in order], np.int64).reshape(-1, 2)
 
 
-@inlined
-def _turn_frame(tree: np.ndarray, poses: np.ndarray, frame: int, world: np.ndarray) -> None:
-    """Joint j goes to `world[j + 1]`, so that the parent -1 finds the identity."""
-    put_quaternion(world, 0, IDENTITY)
-    # Two loops, because the exponentials do not wait for one another.
-    for j in range(len(tree)):
-        put_quaternion(world, j + 1, exp(vector_at(poses, frame, j), 0.5))
+@jit
+def _turn_block(tree: np.ndarray, poses: np.ndarray, first: int, world: np.ndarray) -> int:
+    """Fills `world`, `[J + 1, 4, _BLOCK]`, from frame `first` on, and returns the number of frames.
+
+    Joint j goes to `world[j + 1]`, so that the parent -1 finds the identity. The loops run along time, where no
+    value waits for another.
+    """
+    count, vectors = min(len(poses) - first, _BLOCK), np.empty((3, _BLOCK))
+    for i in range(count):
+        put_quaternion(world[0], i, IDENTITY)
     for link in range(len(tree)):
-        j, parent = tree[link, 0], tree[link, 1]
-        put_quaternion(world, j + 1, multiply(quaternion_at(world, parent + 1), quaternion_at(world, j + 1)))
+        joint, own, above = tree[link, 0], world[tree[link, 0] + 1], world[tree[link, 1] + 1]
+        for i in range(count):
+            put_column(vectors, i, vector_at(poses, first + i, joint))
+        for i in range(count):
+            put_quaternion(own, i, multiply(quaternion_at(above, i), exp(column_at(vectors, i), 0.5)))
+    return count
 
 
 @jit
 def _positions(tree: np.ndarray, poses: np.ndarray, offsets: np.ndarray, trans: np.ndarray, out: np.ndarray) -> None:
-    world = np.empty((len(tree) + 1, 4))
-    for frame in range(len(poses)):
-        _turn_frame(tree, poses, frame, world)
+    world = np.empty((len(tree) + 1, 4, _BLOCK))
+    for first in range(0, len(poses), _BLOCK):
+        count = _turn_block(tree, poses, first, world)
         for link in range(len(tree)):
-            j, parent = tree[link, 0], tree[link, 1]
-            start = vector_at(trans, 0, frame) if parent < 0 else vector_at(out, frame, parent)
-            bone = rotate(quaternion_at(world, parent + 1), vector_at(offsets, min(frame, len(offsets) - 1), j))
-            put_vector(out, frame, j, (start[0] + bone[0], start[1] + bone[1], start[2] + bone[2]))
+            joint, parent = tree[link, 0], tree[link, 1]
+            above = world[parent + 1]
+            for frame in range(first, first + count):
+                start = vector_at(trans, 0, frame) if parent < 0 else vector_at(out, frame, parent)
+                offset = vector_at(offsets, min(frame, len(offsets) - 1), joint)
+                bone = rotate(quaternion_at(above, frame - first), offset)
+                put_vector(out, frame, joint, (start[0] + bone[0], start[1] + bone[1], start[2] + bone[2]))
 
 
 @jit
 def _matrices(tree: np.ndarray, poses: np.ndarray, out: np.ndarray) -> None:
-    world = np.empty((len(tree) + 1, 4))
-    for frame in range(len(poses)):
-        _turn_frame(tree, poses, frame, world)
-        rows = out[frame]
-        for j in range(len(tree)):
-            w, x, y, z = quaternion_at(world, j + 1)
-            put_vector(rows, j, 0, (1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)))
-            put_vector(rows, j, 1, (2 * (x * y + w * z), 1 - 2 * (x * x + z * z), 2 * (y * z - w * x)))
-            put_vector(rows, j, 2, (2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)))
+    world, rows = np.empty((len(tree) + 1, 4, _BLOCK)), out.reshape(len(out), 3 * len(tree), 3)
+    for first in range(0, len(poses), _BLOCK):
+        count = _turn_block(tree, poses, first, world)
+        for joint in range(len(tree)):
+            own = world[joint + 1]
+            for frame in range(first, first + count):
+                w, x, y, z = quaternion_at(own, frame - first)
+                put_vector(rows, frame, 3 * joint, (1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)))
+                put_vector(
+                    rows, frame, 3 * joint + 1, (2 * (x * y + w * z), 1 - 2 * (x * x + z * z), 2 * (y * z - w * x))
+                )
+                put_vector(
+                    rows, frame, 3 * joint + 2, (2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y))
+                )
 
 
 @jit
 def _relink(tree: np.ndarray, poses: np.ndarray, pairs: np.ndarray, out: np.ndarray) -> None:
-    world = np.empty((len(tree) + 1, 4))
-    for frame in range(len(poses)):
-        _turn_frame(tree, poses, frame, world)
+    world = np.empty((len(tree) + 1, 4, _BLOCK))
+    for first in range(0, len(poses), _BLOCK):
+        count = _turn_block(tree, poses, first, world)
         for k in range(pairs.shape[1]):
-            turn = between(quaternion_at(world, pairs[1, k] + 1), quaternion_at(world, pairs[0, k] + 1))
-            put_vector(out, frame, k, shortest_vector(turn))
+            own, other = world[pairs[0, k] + 1], world[pairs[1, k] + 1]
+            for i in range(count):
+                put_vector(out, first + i, k, shortest_vector(between(quaternion_at(other, i), quaternion_at(own, i))))

@@ -10,15 +10,18 @@ import numpy as np
 from tfpipe._jit import jit
 from tfpipe.kernels.quaternions import (
     between,
+    column_at,
+    dot,
     doubles,
     exp,
     log,
     multiply,
     near,
+    put_column,
     put_quaternion,
     put_vector,
     quaternion_at,
-    slerp,
+    scaled,
     vector_at,
 )
 
@@ -83,64 +86,80 @@ def _places(count: int, frames: int, source_fps: float, target_fps: float) -> tu
 
 @jit
 def _squad(vectors: np.ndarray, before: np.ndarray, shares: np.ndarray, out: np.ndarray) -> None:
-    frames, joints = vectors.shape[:2]
-    # Frame i is in slot i % 4, so the four frames around an output stay in the cache however long the clip is.
-    keys, steps, controls = np.empty((4 * joints, 4)), np.empty((4, joints, 3)), np.empty((4 * joints, 4))
-    keyed, stepped, controlled = 0, 0, 0
-    for k in range(len(out)):
-        i, share = before[k], shares[k]
-        while keyed < min(i + 3, frames + 1):
-            _key(vectors, keyed, keys)
-            keyed += 1
-        here, after = i % 4 * joints, (i + 1) % 4 * joints
-        if share == 0:
-            for j in range(joints):
-                put_vector(out, k, j, log(quaternion_at(keys, here + j), 2.0))
-            continue
-        for step in range(max(stepped, i - 1, 0), min(i + 2, frames)):
-            _step(keys, step, steps)
-        for control in range(max(controlled, i), i + 2):
-            _control(keys, steps, control, frames, controls)
-        stepped = controlled = i + 2
-        for j in range(joints):
-            straight = multiply(quaternion_at(keys, here + j), exp(vector_at(steps, i % 4, j), share))
-            curved = slerp(quaternion_at(controls, here + j), quaternion_at(controls, after + j), share)
-            put_vector(out, k, j, log(slerp(straight, curved, 2 * share * (1 - share)), 2.0))
+    """Goes joint by joint, in stages that each run along time. Such loops are short enough to be vectorised."""
+    frames, count = len(vectors), len(out)
+    # From 120 Hz, nearly every output lies on a source frame and needs no blending.
+    blended = np.flatnonzero(shares)
+    first = max(before[blended[0]] - 1, 0) if len(blended) else frames
+    own, steps, results = np.empty((3, frames)), np.empty((3, frames)), np.empty((3, count))
+    keys, controls, chosen = np.empty((4, frames + 1)), np.empty((4, frames + 1)), np.empty((4, count))
+    ends, blends, ways = np.empty((4, 4, len(blended))), np.empty((4, len(blended))), shares[blended]
+    for joint in range(vectors.shape[1]):
+        for i in range(frames):
+            put_column(own, i, vector_at(vectors, i, joint))
+        _keys(own, keys)
+        _controls(keys, first, steps, controls)
+        for k in range(len(blended)):
+            i = before[blended[k]]
+            for end in range(4):
+                put_quaternion(ends[end], k, quaternion_at(keys if end < 2 else controls, i + end % 2))
+        _slerp(ends[0], ends[1], ways, blends)
+        _slerp(ends[2], ends[3], ways, ends[0])
+        _slerp(blends, ends[0], 2 * ways * (1 - ways), ends[1])
+        for k in range(count):
+            put_quaternion(chosen, k, quaternion_at(keys, before[k]))
+        for k in range(len(blended)):
+            put_quaternion(chosen, blended[k], quaternion_at(ends[1], k))
+        _vectors(chosen, results)
+        for k in range(count):
+            put_vector(out, k, joint, column_at(results, k))
 
 
 @jit
-def _key(vectors: np.ndarray, i: int, keys: np.ndarray) -> None:
-    """Makes frame i's quaternions, each on the side of the one before. The frame past the end repeats the last turn."""
-    joints = vectors.shape[1]
-    for j in range(joints):
-        if i == 0:
-            q = exp(vector_at(vectors, 0, j), 0.5)
-        else:
-            last = quaternion_at(keys, (i - 1) % 4 * joints + j)
-            if i < len(vectors):
-                q = near(last, exp(vector_at(vectors, i, j), 0.5))
-            else:
-                q = multiply(last, between(quaternion_at(keys, (i - 2) % 4 * joints + j), last))
-        put_quaternion(keys, i % 4 * joints + j, q)
+def _keys(vectors: np.ndarray, keys: np.ndarray) -> None:
+    """Makes each frame's quaternion, on the side of the one before. One more, past the end, repeats the last turn."""
+    frames = vectors.shape[1]
+    for i in range(frames):
+        put_quaternion(keys, i, exp(column_at(vectors, i), 0.5))
+    sign, q = 1.0, quaternion_at(keys, 0)
+    for i in range(1, frames):
+        previous, q = q, quaternion_at(keys, i)
+        sign = -1.0 if sign * dot(previous, q) < 0 else 1.0
+        if sign < 0:
+            put_quaternion(keys, i, scaled(q, sign))
+    last = quaternion_at(keys, frames - 1)
+    put_quaternion(keys, frames, multiply(last, between(quaternion_at(keys, frames - 2), last)))
 
 
 @jit
-def _step(keys: np.ndarray, i: int, steps: np.ndarray) -> None:
-    joints = steps.shape[1]
-    for j in range(joints):
-        turn = between(quaternion_at(keys, i % 4 * joints + j), quaternion_at(keys, (i + 1) % 4 * joints + j))
-        put_vector(steps, i % 4, j, log(turn, 1.0))
+def _controls(keys: np.ndarray, first: int, steps: np.ndarray, controls: np.ndarray) -> None:
+    """Makes the control points after frame `first`. At both ends they are the keys themselves."""
+    frames = steps.shape[1]
+    for i in range(first, frames - 1):
+        put_column(steps, i, log(between(quaternion_at(keys, i), quaternion_at(keys, i + 1)), 1.0))
+    for i in range(first + 1, frames - 1):
+        a, b = column_at(steps, i - 1), column_at(steps, i)
+        put_quaternion(
+            controls, i, multiply(quaternion_at(keys, i), exp((a[0] - b[0], a[1] - b[1], a[2] - b[2]), 0.25))
+        )
+    for i in (0, frames - 1, frames):
+        put_quaternion(controls, i, quaternion_at(keys, i))
 
 
 @jit
-def _control(keys: np.ndarray, steps: np.ndarray, i: int, frames: int, controls: np.ndarray) -> None:
-    joints = steps.shape[1]
-    for j in range(joints):
-        q = quaternion_at(keys, i % 4 * joints + j)
-        if 0 < i < frames - 1:
-            a, b = vector_at(steps, (i - 1) % 4, j), vector_at(steps, i % 4, j)
-            q = multiply(q, exp((a[0] - b[0], a[1] - b[1], a[2] - b[2]), 0.25))
-        put_quaternion(controls, i % 4 * joints + j, q)
+def _slerp(a: np.ndarray, b: np.ndarray, shares: np.ndarray, out: np.ndarray) -> None:
+    turns = np.empty((3, len(shares)))
+    for k in range(len(shares)):
+        start = quaternion_at(a, k)
+        put_column(turns, k, log(between(start, near(start, quaternion_at(b, k))), 1.0))
+    for k in range(len(shares)):
+        put_quaternion(out, k, multiply(quaternion_at(a, k), exp(column_at(turns, k), shares[k])))
+
+
+@jit
+def _vectors(quaternions: np.ndarray, out: np.ndarray) -> None:
+    for k in range(out.shape[1]):
+        put_column(out, k, log(quaternion_at(quaternions, k), 2.0))
 
 
 @jit

@@ -15,6 +15,11 @@ def _element(context: Any, builder: Any, array_type: Any, array: Any, index: Any
     return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
 
 
+def _store_past_the_cache(builder: Any, values: Any, target: Any) -> None:
+    store = builder.store(values, target, align=LINE_BYTES)
+    store.set_metadata("nontemporal", builder.module.add_metadata([_INT32(1)]))
+
+
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Asks for `array[index]` to be brought into the cache. An index past the end is harmless."""
@@ -54,8 +59,7 @@ def drain_line(_: Any, out: Any, counts: Any, index: Any) -> Any:
         elif out.dtype != types.uint8:
             values = builder.zext(values, wide)
         target = builder.bitcast(_element(context, builder, out, arguments[0], arguments[2]), wide.as_pointer())
-        store = builder.store(values, target, align=LINE_BYTES)
-        store.set_metadata("nontemporal", builder.module.add_metadata([_INT32(1)]))
+        _store_past_the_cache(builder, values, target)
         return context.get_dummy_value()
 
     return types.void(out, counts, types.intp), generate
@@ -77,10 +81,27 @@ def copy(_: Any, out: Any, at: Any, values: Any, start: Any, count: Any) -> Any:
 
 
 @intrinsic
-def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
-    """Returns `left * right + addend` in their own integer type. Numba's operators widen to 64 bits."""
+def stream_line(_: Any, out: Any, at: Any, values: Any, start: Any) -> Any:
+    """Copies from `values[start]` into the cache line that `out[at]` must start. Like `drain_line`, past the cache."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        line = ir.VectorType(ir.IntType(64), LINE_BYTES // 8).as_pointer()
+        source = builder.bitcast(_element(context, builder, values, *arguments[2:]), line)
+        target = builder.bitcast(_element(context, builder, out, *arguments[:2]), line)
+        _store_past_the_cache(builder, builder.load(source, align=1), target)
+        return context.get_dummy_value()
+
+    return types.void(out, types.intp, values, types.intp), generate
+
+
+@intrinsic
+def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
+    """Returns `left * right + addend` in their own type: Numba's operators widen integers, and do not fuse floats."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if isinstance(addend, types.Float):
+            kind = ir.FunctionType(arguments[2].type, [arguments[2].type] * 3)
+            return builder.call(builder.module.declare_intrinsic("llvm.fmuladd", [arguments[2].type], kind), arguments)
         return builder.add(builder.mul(arguments[0], arguments[1]), arguments[2])
 
     return addend(addend, addend, addend), generate
@@ -100,7 +121,7 @@ def rarely(_: Any, condition: Any) -> Any:
 
 @intrinsic
 def fence(_: Any) -> Any:
-    """Makes the stores of `drain_line` visible to other threads."""
+    """Makes the stores of `drain_line` and `stream_line` visible to other threads."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         builder.fence("seq_cst")

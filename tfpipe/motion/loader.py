@@ -21,6 +21,8 @@ from tfpipe.motion.layout import Rows, Shape, lay_out
 from tfpipe.motion.occlusion import RandomOcclusion
 from tfpipe.motion.windows import Cut, Window
 
+# Above this, copying on every core gains more than fewer calls into Python do.
+_SMALL_BATCH_BYTES = 2 << 20
 _FLOAT = np.dtype(np.float32)
 _LABELS = {
     "id": tf.TensorSpec((), tf.string),
@@ -95,7 +97,7 @@ def load(
     specs = _specs(shapes, readers)
     size = sum(check_size((*layout.largest(shapes[name]), readers[name].columns), _FLOAT) for name in shapes)
     drawn = any(map(feature_store.is_random, (given | wanted).values()))
-    together = 1 if drawn else bridge.batches_per_call(layout.plan, size, len(specs))
+    together = 1 if drawn or size > _SMALL_BATCH_BYTES else bridge.batches_per_call(layout.plan, size, len(specs))
     pools = {name: BufferPool(schedule.spare_buffers() + 2 * together) for name in shapes}
 
     def fill(step: Step) -> dict[str, np.ndarray]:

@@ -75,7 +75,7 @@ class Unoc(Bvh):
         bones = {name: bone for name, (bone, _) in _JOINTS.items() if bone}
         clip = clip.with_joints(list(bones.values()))
         balls = [list(bones).index(f"{name[0]}football") for name in _BESIDE_THE_BALL]
-        aside = clip.rotations[:, balls, :, 0] * np.array([*_BESIDE_THE_BALL.values()])[:, None] * (self.scale / 0.01)
+        aside = clip.rotations[..., 0][:, balls] * np.array([*_BESIDE_THE_BALL.values()])[:, None] * (self.scale / 0.01)
         positions, poses = clip.need("positions"), clip.need("poses")
         names = (*bones, *_BESIDE_THE_BALL)
         leaders = [_JOINTS[name][1] for name in names]
