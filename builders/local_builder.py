@@ -54,8 +54,8 @@ class LocalBuilder(FileReaderBuilder):
         if manual_dir and (path := self._changed_source(Path(manual_dir).expanduser())):
             raise DataError(
                 f"{path}: {self.data_dir} was prepared from other files than these. Replace it with "
-                f"`tfpipe prepare --dataset={self.name} --overwrite` and the same folders and options, choose "
-                "another data_dir, or leave manual_dir out to use it as it is."
+                f"`tfpipe prepare --dataset={self.name} --overwrite` (in Python, `prepare` with overwrite=True) and "
+                "the same folders and options, choose another data_dir, or leave manual_dir out to use it as it is."
             )
         preparation = self.info.metadata.get("preparation")
         if preparation not in _warned and (message := self._warning()):

@@ -10,7 +10,7 @@ import tensorflow_datasets as tfds
 from tfpipe.builders import shards
 from tfpipe.builders.amass.conversion import FPS, Converter, Findings
 from tfpipe.builders.local_builder import LocalBuilder, byte_column
-from tfpipe.formats import amass_subsets
+from tfpipe.formats import amass_folder, amass_subsets
 from tfpipe.formats.amass import POSE_WIDTH
 from tfpipe.formats.body_model import BETAS, JOINT_NAMES
 
@@ -78,7 +78,7 @@ class Builder(LocalBuilder):
         if download_config.max_examples_per_split == 0:
             return
         findings, scratch = Findings(), Path(dl_manager.download_dir)
-        root = _root(self._manual_dir(dl_manager, download_config))
+        root = amass_folder.root_in(self._manual_dir(dl_manager, download_config))
         examples = self.builder_config.converter.examples(root, scratch, findings)
         pairs = ((amass_subsets.split_of(example["subset"]), example) for example in examples)
         splits = shards.write_shuffled(self.info, self._get_filename_template, pairs, scratch, download_config)
@@ -88,13 +88,10 @@ class Builder(LocalBuilder):
         self._record(**dataclasses.asdict(findings))
 
     def _changed_source(self, manual_dir: Path) -> Path | None:
-        return self.builder_config.converter.changed_source(_root(manual_dir), self.info.metadata.get("sources", {}))
+        return self.builder_config.converter.changed_source(
+            amass_folder.root_in(manual_dir), self.info.metadata.get("sources", {})
+        )
 
     def _warning(self) -> str | None:
         summary = Findings(*(self.info.metadata.get(key, {}) for key in ("skipped", "remarks"))).summary()
         return summary and f"{self.data_dir}: {summary} The full lists are in its metadata.json."
-
-
-def _root(manual_dir: Path) -> Path:
-    folders = sorted(entry for entry in manual_dir.glob("*") if entry.name.lower() == "amass" and entry.is_dir())
-    return folders[0] if folders else manual_dir

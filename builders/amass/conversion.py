@@ -110,6 +110,8 @@ class Converter:
             with part.open(self._subsets, scratch_dir) as files:
                 if files:
                     marks = {"files": amass_folder.files_mark(files), "archives": amass_folder.archives_mark(part)}
+                    if part.archives:
+                        marks["extracted"] = amass_folder.files_mark(part.extracted(self._subsets))
                     findings.sources[part.top] = marks
                 # Files in one archive share its stream, so they are read here and only decoded in the threads.
                 outcomes = ordered_map(self._convert, (self._read(file, leave_out) for file in files))
@@ -141,18 +143,14 @@ class Converter:
         """Returns what differs from `Findings.sources`. A folder whose clips were all removed has not changed."""
         present = set()
         for part in amass_folder.find(root, self._subsets):
-            marks = sources.get(part.top, {})
-            if part.archives:
-                if marks.get("archives") == amass_folder.archives_mark(part):
-                    present.add(part.top)
-                # Only unpacking could tell whether another archive has clips, and that takes minutes.
-                elif marks or amass_subsets.known(part.top):
-                    return part.archives[0]
-                continue
-            with part.open(self._subsets, None) as files:
-                if files and marks.get("files") != amass_folder.files_mark(files):
-                    return root / part.top
-                present |= {part.top} if files else set()
+            marks, files = sources.get(part.top, {}), part.extracted(self._subsets)
+            # Only unpacking could tell whether an archive of an unknown name has clips, and that takes minutes.
+            packed = part.archives and (marks or amass_subsets.known(part.top))
+            if packed and marks.get("archives") != amass_folder.archives_mark(part):
+                return part.archives[0]
+            if files and amass_folder.files_mark(files) not in (marks.get("files"), marks.get("extracted")):
+                return root / part.top
+            present |= {part.top} if packed or files else set()
         return next((root / top for top in sources if present and top not in present), None)
 
     def _check_names(self, root: Path, found: Iterable[str], certain: bool) -> None:

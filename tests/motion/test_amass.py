@@ -1,6 +1,7 @@
 """The builder, the export and both as sources."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -360,3 +361,25 @@ def test_the_amass_recipes_load(world, tmp_path, capsys):
         )
     out = capsys.readouterr().out
     assert "float32 [4, 25, 66]" in out and "float32 [12, 32, 79]" in out
+
+
+def test_no_clip_is_lost_among_archives_and_half_extracted_folders(world, tmp_path):
+    def only(top):
+        return {name: content for name, content in FILES.items() if name.startswith(top)}
+
+    files = {
+        "CMU.tar.bz2": archives(FILES)["CMU.tar.bz2"],
+        IDS[1]: FILES[IDS[1]],
+        "HDM05.tgz": datasets.tarred(only("HDM05")),
+    }
+    files |= {"SSM.zip": datasets.zipped(only("SSM")), f"amass/{IDS[0]}": FILES[IDS[0]], "other.zip": b"no archive"}
+    folder = datasets.write_folder(tmp_path / "files", files)
+    assert list(load(folder, tmp_path)) == [*IDS[1:5], IDS[6], f"amass/{IDS[0]}"]
+    assert len(load(datasets.write_folder(folder, only("CMU")), tmp_path)) == 6
+    datasets.write_folder(folder, {"amass/KIT.tar.bz2": b"", "1/2/3/4/5/6/7/8/9/10/11/deep": b""})
+    assert list(load(folder, tmp_path, subsets="SSM")) == IDS[6:]
+    shutil.rmtree(folder / "1")
+    with pytest.raises(DataError, match="KIT.tar.bz2: archives are read only at the top"):
+        load(folder, tmp_path, subsets="KIT,BMLrub")
+    with pytest.raises(FileExistsError, match="no LMDB database"):
+        motion.export_lmdb(world.files, world.models, folder / "other.zip", overwrite=True)

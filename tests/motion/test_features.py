@@ -103,7 +103,7 @@ def test_occlusions_json(tmp_path):
     long_name = "c" * 70
     stats = {
         "a.bvh": {"occlusionMask": [1, 0, 0, 0], "outOfViewMask": [0, 1 << 70, 0, 0], "tooCloseMask": [0, 0, 1, 0]},
-        "b": {"occlusionMask": [1, 1, 0, 0, 0, 1]},
+        " b ": {"occlusionMask": [1, 1, 0, 0, 0, 1.0]},
         long_name[:63]: {"occlusionMask": [0, 1]},
     }
     files = {f"s/{name}.bvh": motions.dance(frames=4) for name in ("a", "b", long_name)}
@@ -146,7 +146,7 @@ def test_a_reference_skeleton_gives_its_bones_and_nothing_else(tmp_path):
     )
     clip = motion.clips(motion.Bvh(tmp_path / "clips", scale=0.01, reference_skeleton=tmp_path / "rest.bvh"))[0]
     np.testing.assert_allclose(clip.positions, motion.read_bvh(tmp_path / "same.bvh", 0.01).positions, atol=1e-6)
-    six = [("Hips", -1, (0, 5, 0), POSITIONS), ("Head", 0, (0, 10, 0), POSITIONS)]
+    six = [("Hips", -1, (0, 5, 0), POSITIONS), ("Head", 0, (0, 0, 0), POSITIONS)]
     (tmp_path / "six.bvh").write_bytes(motions.bvh(six, [[0, 7, 0, 0, 10, 0]]))
     six = motion.read_bvh(tmp_path / "six.bvh")
     assert six.with_bones(motion.read_bvh(tmp_path / "rest.bvh")).positions.tolist() == [[[0, 7, 0], [0, 67, 0]]]

@@ -1,5 +1,6 @@
 """Windows, splits and the cache."""
 
+import functools
 import os
 
 import keras
@@ -284,9 +285,11 @@ def test_a_users_function_is_cached_only_under_a_key(folder, tmp_path):
     calls = []
 
     def constant(value):
+        unseen = [value]
+
         def function(clip):
             calls.append(clip.id)
-            return np.full(len(clip), value)
+            return np.full(len(clip), unseen[0])
 
         return function
 
@@ -332,3 +335,38 @@ def test_bad_options_fail_when_the_pipeline_is_built(options, message):
 def test_bad_windows(options):
     with pytest.raises(ValueError, match=f"{next(iter(options))}="):
         Window(**{"length": 3} | options)
+
+
+def test_one_key_tells_partials_and_closures_apart(folder):
+    def times(clip, factor):
+        return np.full(len(clip), factor)
+
+    def closure(factor):
+        return lambda clip: times(clip, factor)
+
+    functions = [functools.partial(times, factor=2), functools.partial(times, factor=3), closure(4), closure(5)]
+    assert [frames(folder, function, cache_key="k")[0, 0] for function in functions] == [2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("around", ["mocap/", "./"])
+def test_an_archive_keeps_its_splits_and_folders_go_by_their_own_names(tmp_path, around):
+    lengths = {"train/a": 1, "test/b": 2, "S1_1/c": 4, "S11/d": 8}
+    files = {f"{around}{name}.bvh": motions.dance(frames=count) for name, count in lengths.items()}
+    (tmp_path / "all.tgz").write_bytes(datasets.tarred(files))
+    assert [len(frames(tmp_path / "all.tgz", split=name)) for name in ("train", "test", "s1_1", "S11")] == [1, 2, 4, 8]
+    assert len(frames(motion.Bvh(tmp_path / "all.tgz", exclude="d.bvh"))) == 7
+    with pytest.raises(ValueError, match="exclude='e.bvh' matches no file"):
+        frames(motion.Bvh(tmp_path / "all.tgz", exclude="e.bvh"))
+
+
+def test_the_root_is_the_true_one_whichever_joints_are_kept(folder):
+    turned = frames(motion.Bvh(folder, to_up="z"), motion.Trans())
+    assert np.array_equal(frames(motion.Bvh(folder, to_up="z", joints=["LeftHand", "Head"]), motion.Trans()), turned)
+    assert not frames(motion.Bvh(folder, joints=["Head", "Hips"]), Positions("Hips", frame="relative")).any()
+
+
+def test_a_small_feature_beside_a_large_one_is_scaled_too():
+    values = frames(
+        numbered(50), motion.Normalized([lambda clip: clip.positions * 1e6, lambda clip: clip.positions / 1e3])
+    )
+    np.testing.assert_allclose(values.std(axis=0), [1, 0, 0] * 2, atol=1e-5)

@@ -12,10 +12,10 @@ from tfpipe.motion import unoc
 from tfpipe.motion.composition import Feature, as_feature
 from tfpipe.motion.modifiers import RULES
 from tfpipe.motion.sources import InMemory, Source
-from tfpipe.motion.splits import Holdout, training_split
+from tfpipe.motion.splits import SPLIT_NAMES, Holdout, training_split
 from tfpipe.motion.windows import Cut
 
-_RELATIVE = {"relative": "world", "ground": "ground", "joint": "joint", "heading": "heading"}
+_RELATIVE = ("relative", "ground", "joint", "heading")
 _DIRECTIONS = {"up": motion.Up, "forward": motion.Forward}
 _OF_JOINTS = {
     "world": motion.Positions,
@@ -122,9 +122,12 @@ def _cut(value: dict[str, Any], phase: str) -> Cut:
 def _holdout(value: dict[str, Any], has_splits: bool) -> Holdout:
     """Clips that have no splits of their own, and of which `train` is asked, lose their ends to the test."""
     shares = value["test_share"], value["validation_share"]
-    if value["holdout"] is None and (has_splits or value["train_on"] != "train"):
-        refuse(value, ["test_share", "validation_share"], "needs --holdout, because these clips have their own splits")
+    by_split = all(name in SPLIT_NAMES for name in value["train_on"].lower().split("+"))
+    if value["holdout"] is None and (has_splits or not by_split):
+        refuse(value, ["test_share", "validation_share"], "needs --holdout: without it, the clips are chosen by name")
         return None
+    if value["holdout"] is None and value["test_on"].lower() not in (*SPLIT_NAMES, "all"):
+        raise ValueError(f"--test_on={value['test_on']} names a folder: name the others with --train_on, as in a+b.")
     # Not by --seed: runs that differ only in that must share a test set.
     return motion.ByClip(*shares) if value["holdout"] == "clips" else motion.LastFraction(*shares)
 
@@ -151,7 +154,7 @@ def _feature(value: dict[str, Any], name: str, rule: Any) -> Feature:
         return _NEVER_HIDDEN[name]()
     feature: Feature
     if name in _RELATIVE:
-        feature = motion.Positions(None, 0 if joint is None else joint, _RELATIVE[name])
+        feature = motion.Positions(None, joint, name)
     elif name in _DIRECTIONS:
         feature = _DIRECTIONS[name](None, joint, "world" if joint is None else "heading")
     else:

@@ -14,8 +14,8 @@ from tfpipe.errors import DataError
 from tfpipe.formats import amass, amass_subsets, archives
 from tfpipe.formats.archives import Member
 
-# The publisher's own kind is always taken. Another kind must have a subset's name, or it may be any download.
-_ARCHIVE = re.compile(r"(.+?)(?: ?\(\d+\))?\.tar(?: ?\(\d+\))?(\.bz2|\.gz|\.xz)?", re.IGNORECASE)
+# What a browser adds to the name of a second download.
+_COPY_NUMBER = re.compile(r" ?\(\d+\)")
 _TAIL_BYTES = 4096
 
 
@@ -30,7 +30,7 @@ class File(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Part:
-    """All that extracts to the folder `top`: that folder, or else archives. `top` is empty for loose files."""
+    """The folder `top`, and the archives that extract to it. `top` is empty for loose files."""
 
     root: Path
     top: str
@@ -38,61 +38,78 @@ class Part:
 
     @contextlib.contextmanager
     def open(self, subsets: Collection[str] | None, scratch_dir: Path | None) -> Iterator[list[File]]:
-        """Lists the files of the subsets with these keys, or of all. They can be read inside the block."""
+        """Lists the files of the subsets with these keys, or of all. They can be read inside the block.
+
+        An archive is read even beside its folder, because an interrupted extraction looks like a whole one.
+        """
         with contextlib.ExitStack() as stack:
-            files = [
-                File(id, *_locate(self.root, id), member)
-                for id, member in self._members(stack, scratch_dir)
-                if amass.may_be_motion(id)
-            ]
-            files = [file for file in files if subsets is None or amass_subsets.key(file.subset) in subsets]
+            files = self.extracted(subsets)
+            taken = {(file.subset, file.inside) for file in files}
+            for archive in self.archives:
+                prefix, members = (
+                    _missing_folder(archive),
+                    stack.enter_context(archives.open_members(archive, scratch_dir)),
+                )
+                packed = self._files(((prefix + member.name, member) for member in members), subsets)
+                files += [file for file in packed if (file.subset, file.inside) not in taken]
             files.sort(key=lambda file: archives.walk_order(file.id))
             for one, other in itertools.pairwise(files):
                 if one.id == other.id:
                     raise DataError(f"{one.member.path}: {other.member.root} has this clip too. Keep one of the two.")
             yield files
 
-    def _members(self, stack: contextlib.ExitStack, scratch_dir: Path | None) -> Iterator[tuple[str, Member]]:
-        if self.archives:
-            for archive in self.archives:
-                prefix = _missing_folder(archive)
-                for member in stack.enter_context(archives.open_members(archive, scratch_dir)):
-                    yield prefix + member.name.removeprefix("./"), member
-        elif self.top:
-            members = archives.list_folder(self.root / self.top)
-            packed = next((member for member in members if member.name.lower().endswith(".tar.bz2")), None)
-            if packed and not any(amass.may_be_motion(member.name) for member in members):
-                raise DataError(f"{packed.path}: archives are read only at the top of {self.root}. Move it there.")
-            yield from ((f"{self.top}/{member.name}", member) for member in members)
-        else:
-            yield from ((path.name, archives.file_member(path)) for path in _entries(self.root) if path.is_file())
+    def extracted(self, subsets: Collection[str] | None) -> list[File]:
+        if not (self.root / self.top).is_dir():
+            return []
+        if not self.top:
+            return self._files(((p.name, archives.file_member(p)) for p in _entries(self.root) if p.is_file()), subsets)
+        members = archives.list_folder(self.root / self.top)
+        files = self._files(((f"{self.top}/{member.name}", member) for member in members), subsets)
+        present = {file.subset for file in files}
+        for member in members:
+            name = _archive_name(Path(member.name)) or ""
+            if amass_subsets.known(name) not in {None, *present} and _wanted(name, subsets):
+                raise DataError(f"{member.path}: archives are read only at the top of {self.root}. Move it there.")
+        return files
+
+    def _files(self, members: Iterable[tuple[str, Member]], subsets: Collection[str] | None) -> list[File]:
+        files = (File(id, *_locate(self.root, id), member) for id, member in members if amass.may_be_motion(id))
+        return [file for file in files if subsets is None or amass_subsets.key(file.subset) in subsets]
+
+
+def root_in(manual_dir: Path) -> Path:
+    """Returns the subfolder `amass`, unless there is none or subsets lie beside it."""
+    entries = sorted(manual_dir.glob("*"))
+    if any(amass_subsets.known(_archive_name(entry) or entry.name) for entry in entries):
+        return manual_dir
+    return next((entry for entry in entries if entry.name.lower() == "amass" and entry.is_dir()), manual_dir)
 
 
 def find(root: Path, subsets: Collection[str] | None) -> list[Part]:
-    """Returns the parts that can hold the subsets with these keys, in order. `root` may also be one archive.
-
-    An extracted folder takes the place of its archive, which is some 50 times slower to read.
-    """
+    """Returns the parts that can hold the subsets with these keys, in order. `root` may also be one archive."""
     if not root.exists():
         return []
     entries = [root] if root.is_file() else _entries(root)
-    folders = {entry.name for entry in entries if entry.is_dir() and _wanted(entry.name, subsets)}
-    packed: dict[str, list[Path]] = {}
-    for entry in entries:
-        named = _ARCHIVE.fullmatch(entry.name) if entry.is_file() else None
-        if not named or not _wanted(named[1], subsets):
-            continue
-        if amass_subsets.known(named[1]) or (named[2] or "").lower() == ".bz2" or entry == root:
+    names = {entry: entry.name if entry.is_dir() else _archive_name(entry) for entry in entries}
+    if subsets and set(subsets) <= {amass_subsets.key(name) for name in names.values() if name}:
+        # All are at the top, so whatever else is in this folder need not be opened.
+        names = {entry: name for entry, name in names.items() if name and amass_subsets.key(name) in subsets}
+    tops: dict[str, list[Path]] = {}
+    for entry, name in names.items():
+        if name is None:
+            tops |= {"": []} if entry != root and amass.may_be_motion(entry.name) else {}
+        elif _wanted(name, subsets) and entry.is_dir():
+            tops.setdefault(name, [])
+        # The publisher's own kind is always taken. Another must have a subset's name, or it may be any download.
+        elif _wanted(name, subsets) and (amass_subsets.known(name) or entry.suffix.lower() == ".bz2" or entry == root):
             top = (_missing_folder(entry) + archives.first_name(entry)).partition("/")[0]
-            if top not in folders or not any((root / top).rglob("*.[nN][pP][zZ]")):
-                packed.setdefault(top, []).append(entry)
-    loose = {""} if root.is_dir() and any(amass.may_be_motion(entry.name) for entry in entries) else set()
-    return [Part(root, top, tuple(packed.get(top, ()))) for top in sorted(folders | packed.keys() | loose)]
+            tops.setdefault(top, []).append(entry)
+    return [Part(root, top, tuple(packed)) for top, packed in sorted(tops.items())]
 
 
 def files_mark(files: Iterable[File]) -> str:
     """Returns a digest of the files' names and contents, which is the same for an archive and its folder."""
-    return hashlib.sha256(ascii([(file.id, _mark(file.member)) for file in files]).encode()).hexdigest()
+    return hashlib.sha256(ascii(sorted((file.id, _mark(file.member)) for file in files)).encode()).hexdigest()
 
 
 def archives_mark(part: Part) -> list[str]:
@@ -120,10 +137,16 @@ def _wanted(name: str, subsets: Collection[str] | None) -> bool:
     return subsets is None or not amass_subsets.known(name) or amass_subsets.key(name) in subsets
 
 
+def _archive_name(path: Path) -> str | None:
+    """Returns an archive's name without its suffixes, and None for any other file."""
+    name = _COPY_NUMBER.sub("", path.name)
+    return next((name[: -len(suffix)] for suffix in archives.SUFFIXES if name.lower().endswith(suffix)), None)
+
+
 def _missing_folder(archive: Path) -> str:
     """Returns the subset's folder for an archive that was packed from inside it, and otherwise nothing."""
-    named, (subset, _) = _ARCHIVE.fullmatch(archive.name), amass_subsets.locate(archives.first_name(archive))
-    return f"{named[1]}/" if named and amass_subsets.known(named[1]) and not amass_subsets.known(subset) else ""
+    name, (subset, _) = _archive_name(archive) or "", amass_subsets.locate(archives.first_name(archive))
+    return f"{name}/" if amass_subsets.known(name) and not amass_subsets.known(subset) else ""
 
 
 def _locate(root: Path, id: str) -> tuple[str, str]:

@@ -101,13 +101,21 @@ def file_member(path: str | os.PathLike[str]) -> Member:
 
 
 def first_name(archive: Path) -> str:
-    """Returns the path of a tar archive's first file, without inflating the rest."""
+    """Returns the path of an archive's first file, without inflating the rest."""
+    if archive.suffix.lower() == ".zip":
+        with open_members(archive) as members:
+            return members[0].name
     try:
         with tarfile.open(archive) as stream:
-            names = (info.name.removeprefix("./") for info in stream if not info.isdir())
+            names = (_name(info) for info in stream if not info.isdir())
             return next((name for name in names if not any(map(is_hidden, name.split("/")))), "")
     except (*_TAR_ERRORS, OSError) as error:
-        raise _damaged(archive, " ".join(str(error).split())) from None
+        # It lists every compression that it tried.
+        raise _damaged(archive, str(error).partition(":")[0]) from None
+
+
+def _name(info: tarfile.TarInfo) -> str:
+    return info.name.removeprefix("./")
 
 
 def walk_order(name: str) -> list[tuple[bool, str]]:
@@ -167,7 +175,7 @@ def _list_tar(root: Path, scratch_dir: Path | None, stack: contextlib.ExitStack)
             plain.seek(0)
         archive = stack.enter_context(tarfile.open(fileobj=plain, mode="r:"))  # noqa: SIM115
         return [
-            Member(root, info.name, info.size, functools.partial(archive.extractfile, info))
+            Member(root, _name(info), info.size, functools.partial(archive.extractfile, info))
             for info in archive.getmembers()
             if not info.isdir()
         ]

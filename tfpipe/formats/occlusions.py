@@ -25,7 +25,7 @@ class Occlusions:
             try:
                 whole = json.loads(content)
                 self.joints = [name.strip() for name in whole["joints"]]
-                self._clips = {entry["name"].lower(): entry for entry in whole["clipStats"]}
+                self._clips = {entry["name"].strip().lower(): entry for entry in whole["clipStats"]}
             except (ValueError, RecursionError) as error:
                 raise Malformed(f"it is not valid JSON ({error})") from None
             except (KeyError, TypeError, AttributeError):
@@ -51,9 +51,14 @@ class Occlusions:
         return flags
 
     def _bits(self, values: Any, frames: int, what: str) -> np.ndarray:
-        if not isinstance(values, list) or not all(isinstance(value, int) for value in values):
+        if not isinstance(values, list) or not all(map(_is_whole, values)):
             raise DataError(f"{self.path}: {what} must be a list of integers, one a frame.")
         count = len(self.joints)
         size, used = -(-count // 8), (1 << count) - 1
-        packed = b"".join((value & used).to_bytes(size, "little") for value in values[-frames:])
+        packed = b"".join((int(value) & used).to_bytes(size, "little") for value in values[-frames:])
         return np.unpackbits(np.frombuffer(packed, np.uint8).reshape(-1, size), 1, count, "little").view(np.bool_)
+
+
+def _is_whole(value: Any) -> bool:
+    """A float past 2**53 has lost its low bits."""
+    return isinstance(value, int) or (isinstance(value, float) and value.is_integer() and abs(value) <= 2**53)

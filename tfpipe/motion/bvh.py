@@ -96,6 +96,9 @@ def to_clip(file: archives.Member, options: BvhOptions, read_flags: FlagReader |
     flags = read_flags(names, len(parsed.table))[options.skip_frames :] if read_flags else None
     offsets = np.array([node.offset for node in nodes])
     poses, translations = _local_motion(nodes, offsets, table)
+    # Some exporters put a bone's length in position channels that never move, and nothing in its OFFSET.
+    fixed = (np.ptp(translations, axis=0).max(axis=1) < 1e-4) & (np.array(parents) >= 0)
+    offsets[fixed] = translations[0, fixed]
     fps = options.source_fps or parsed.fps
     if options.fps not in (None, fps) and len(table) > 1:
         resampler = Resampler(len(table), fps, options.fps or fps)

@@ -32,7 +32,7 @@ _CURES = {
     "positions": "give its source a body_model, or use features that need none, such as motion.Poses()",
     "poses": "give the Clip poses= and parents=",
     "trans": "turning it to another up axis needs a body_model, and a Clip of your own needs trans=",
-    "occluded": "put an occlusions.json beside the BVH files, or set occlusion=motion.RandomOcclusion(0.1)",
+    "occluded": "use motion.Bvh with an occlusions.json, or set occlusion=motion.RandomOcclusion(0.1)",
     "offsets": "use a BVH file or motion.rest_pose(body_model), before choosing joints",
     "betas": "only AMASS clips have a shape",
 }

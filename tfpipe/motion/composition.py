@@ -2,9 +2,9 @@
 
 import abc
 import dataclasses
+import functools
 import inspect
-import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -104,12 +104,8 @@ class Function:
         return getattr(self._function, "__qualname__", type(self._function).__qualname__)
 
     def outline(self) -> list[Any]:
-        """Tells most functions apart, so that one `cache_key` can cover several. It cannot see what they call."""
-        code = getattr(self._function, "__code__", None)
-        if code is None:
-            return [self.name]
-        constants = [ascii(value) for value in code.co_consts if not isinstance(value, types.CodeType | frozenset)]
-        return [self.name, code.co_code.hex(), code.co_names, constants]
+        """Tells most functions apart, by their code and bound numbers and names. It cannot see what they call."""
+        return _outline(self._function)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -147,6 +143,19 @@ def as_feature(value: Any, option: str = "feature") -> Feature:
         f"{option}={value!r:.80} is not allowed: use a feature such as motion.Positions(), a function of a clip, "
         "or a list of them."
     )
+
+
+def _outline(function: Any) -> list[Any]:
+    def plain(values: Iterable[Any]) -> list[str]:
+        return [ascii(value) for value in values if isinstance(value, int | float | str)]
+
+    if isinstance(function, functools.partial):
+        return [_outline(function.func), list(function.keywords), plain([*function.args, *function.keywords.values()])]
+    if not inspect.isfunction(function):
+        return [getattr(function, "__qualname__", type(function).__qualname__)]
+    code, bound = function.__code__, inspect.getclosurevars(function).nonlocals.values()
+    values = plain([*code.co_consts, *(function.__defaults__ or ()), *bound])
+    return [function.__qualname__, code.co_code.hex(), code.co_names, values]
 
 
 def describe(value: Any) -> Any:

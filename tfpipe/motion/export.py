@@ -99,6 +99,8 @@ def _em_pose_leaves_out(root: Path, file: File) -> str | None:
 def _target(output: Path, overwrite: bool) -> Path:
     """Returns the data file to write. Nothing else of the user's is ever replaced."""
     target = output if output.is_file() else output / lmdb_file.DATA_FILE
+    if output.is_file() and not lmdb_file.is_database(output):
+        raise FileExistsError(f"{output}: this file is no LMDB database, so it is not replaced. Choose another output.")
     if target.exists() and not overwrite:
         raise FileExistsError(f"{output}: it already exists. Set overwrite to replace it, or choose another output.")
     if (

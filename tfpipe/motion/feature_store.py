@@ -143,7 +143,11 @@ class Maker:
         if not count:
             raise ValueError("Normalized has no frames to measure: its split is empty.")
         std = np.sqrt(squares / count)
-        yield {"mean": mean, "std": np.where(std > _ROUNDING * np.maximum(np.abs(mean), std.max()), std, 1.0)}
+        # Each part has its own units. Joining and modifying keep the columns of the innermost parts, in order.
+        inner = [part for part in feature.walk() if not part.parts()]
+        widths = [self.compute(part, 0, 0).shape[1] for part in inner] if inner[1:] else [len(std)]
+        scales = np.repeat([part.max() for part in np.split(std, np.cumsum(widths)[:-1])], widths)
+        yield {"mean": mean, "std": np.where(std > _ROUNDING * np.maximum(np.abs(mean), scales), std, 1.0)}
 
     def _store(
         self,

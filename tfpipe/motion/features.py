@@ -11,7 +11,7 @@ from tfpipe.kernels import kinematics
 from tfpipe.motion.clip import FORWARD, Clip, Joint, axis, joint_list
 from tfpipe.motion.composition import Columns, Feature
 
-FRAMES = ("world", "ground", "joint", "heading")
+FRAMES = ("world", "relative", "ground", "joint", "heading")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +50,7 @@ class _InAFrame(_OfJoints):
 
     def _in_frame(self, clip: Clip, vectors: np.ndarray) -> np.ndarray:
         """Takes `[N, K, 3]` in the world's axes."""
-        if self.frame in ("world", "ground"):
+        if self.frame not in ("joint", "heading"):
             return vectors
         turn = clip.rotations[:, self._reference(clip)]
         # Row vectors times a rotation are column vectors under its inverse.
@@ -64,7 +64,7 @@ class Positions(_InAFrame):
     With `frame="world"` and no `relative_to` they are world positions. Otherwise, with r the joint `relative_to`
     (by default the root), `frame` gives:
 
-    - `"world"`: minus r's position.
+    - `"relative"`, or `"world"`: minus r's position.
     - `"ground"`: minus the point on the ground under r, so heights are kept.
     - `"joint"`: minus r's position, in r's own axes.
     - `"heading"`: as `"ground"`, then turned about the up axis until r looks along z (or -y, where z is up).

@@ -1,6 +1,7 @@
 """EM-POSE's LMDB layout: `poses0`, `betas0`, `trans0`, `joints0`, `n_frames0`, `id0`, `gender0`, ..., `__len__`."""
 
 import contextlib
+import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -48,6 +49,11 @@ def data_file(path: Path) -> Path:
     if not file.is_file():
         raise DataError(f"{path}: there is no LMDB database here. Give the folder that holds {DATA_FILE}.")
     return file
+
+
+def is_database(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return (0xBEEFC0DE).to_bytes(4, sys.byteorder) in stream.read(32)
 
 
 def count(file: Path) -> int:

@@ -67,8 +67,9 @@ class Source(abc.ABC):
         def adjusted() -> Iterator[Entry]:
             for entry in entries():
                 clip = self._arrange(entry.clip if reference is None else entry.clip.with_bones(reference))
-                clip = clip if self.joints is None else clip.with_joints(self.joints)
-                yield entry._replace(clip=clip.with_up(self.to_up or clip.up))
+                # Turning needs the true root, which the chosen joints may lack.
+                clip = clip.with_up(self.to_up or clip.up)
+                yield entry._replace(clip=clip if self.joints is None else clip.with_joints(self.joints))
 
         bones = None if reference is None else [reference.joint_names, reference.need("offsets").round(9).tolist()]
         return Contents(key and [type(self).__name__, key, self.joints, self.to_up, bones], state, count, adjusted)
@@ -159,11 +160,11 @@ class Lmdb(Source):
 class Bvh(Source, bvh.BvhOptions):
     """The `.bvh` files in a folder or an archive, at any depth, or a single one. Also takes `read_bvh`'s options.
 
-    Top folders named train, validation and test are splits. An `occlusions.json` gives the flags of the clips
+    Folders named train, validation and test are splits. An `occlusions.json` gives the flags of the clips
     beside it.
 
     Attributes:
-        include, exclude: shell patterns for the files' paths from `path`, such as `"walk*"`.
+        include, exclude: shell patterns for the files' paths from `path` or their names, such as `"walk*"`.
     """
 
     path: FilePath
@@ -216,7 +217,10 @@ class Bvh(Source, bvh.BvhOptions):
             chosen = (
                 f" that include={self.include!r} and exclude={self.exclude!r} take; it has {names}" if found else ""
             )
-            raise DataError(f"{root}: it holds no .bvh files{chosen}.")
+            raise DataError(f"{root}: it holds no .bvh files{chosen or '. For AMASS, use motion.Amass'}.")
+        for pattern in self.exclude:
+            if not any(matches(member.name, pattern) for member in found):
+                raise ValueError(f"exclude={pattern!r} matches no file in {root}. Paths look like {found[0].name}.")
         places = ((member, *member.name.rpartition("/")) for member in members)
         masks = {folder: member for member, folder, _, name in places if name.lower() == occlusions.FILE_NAME}
         return sorted(files, key=lambda member: archives.walk_order(member.name)), masks
@@ -224,11 +228,15 @@ class Bvh(Source, bvh.BvhOptions):
     def _entries(self, files: list[Member], masks: Mapping[str, Member]) -> Iterator[Entry]:
         # A folder's files follow one another, so its masks are parsed once.
         parse = functools.lru_cache(1)(occlusions.Occlusions)
+        # An archive usually has one folder around everything.
+        wrapped = len({file.name.partition("/")[0] for file in files}) == 1 and all(
+            f.name.count("/") > 1 for f in files
+        )
         for index, file in enumerate(files):
             folder, _, name = file.name.rpartition("/")
             flags = functools.partial(self._flags, parse(masks[folder]), name) if folder in masks else None
-            group = folder.partition("/")[0]
-            yield Entry(bvh.to_clip(file, self, flags), index, group, SPLIT_NAMES.get(group.lower(), ""))
+            split = next((SPLIT_NAMES[part] for part in folder.lower().split("/") if part in SPLIT_NAMES), "")
+            yield Entry(bvh.to_clip(file, self, flags), index, folder.split("/")[wrapped], split)
 
     def _flags(self, masks: occlusions.Occlusions, file_name: str, joint_names: list[str], frames: int) -> np.ndarray:
         places = {name.lower(): place for place, name in enumerate(joint_names)}

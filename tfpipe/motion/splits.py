@@ -4,7 +4,7 @@ import dataclasses
 import fnmatch
 import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -117,8 +117,9 @@ def check_holdout(holdout: Any) -> None:
 
 
 def matches(id: str, pattern: str) -> bool:
-    """Matches a shell pattern in any letter case. An id that holds brackets also matches itself."""
-    return id.lower() == pattern.lower() or fnmatch.fnmatchcase(id.lower(), pattern.lower())
+    """Matches a shell pattern to a path or its last part, in any letter case. Brackets also match themselves."""
+    wanted, names = pattern.lower(), (id.lower(), id.lower().rpartition("/")[2])
+    return any(name == wanted or fnmatch.fnmatchcase(name, wanted) for name in names)
 
 
 def training_split(catalogue: Catalogue, holdout: Holdout) -> str:
@@ -129,33 +130,38 @@ def select(catalogue: Catalogue, split: Any, holdout: Holdout) -> Spans:
     """Returns `"all"`, a split, a top folder or subset, or several of those joined by `+`."""
     if split == "all":
         return _whole(catalogue, np.ones(len(catalogue.ids), np.bool_))
-    if holdout:
-        named = holdout.divide(catalogue)
-    else:
-        named = _by_name(catalogue, catalogue.groups, amass_subsets.key)
-        named |= _by_name(catalogue, catalogue.splits, str)
-    names = split.split("+") if isinstance(split, str) else [""]
-    keys = [SPLIT_NAMES.get(name.strip().lower()) or amass_subsets.key(name) for name in names]
+    named = (
+        holdout.divide(catalogue)
+        if holdout
+        else _by_name(catalogue, catalogue.groups) | _by_name(catalogue, catalogue.splits)
+    )
+    keys = [_key(name.strip(), named) for name in (split.split("+") if isinstance(split, str) else [""])]
     if not all(key in named for key in keys):
         choices = list(named) if holdout else sorted({*catalogue.splits, *catalogue.groups} - {""})
         raise ValueError(
             f"split={split!r} is not allowed: these clips have {some([repr(str(n)) for n in ['all', *choices]], 40)}."
-            + ("" if holdout else " To make splits, set holdout=motion.ByClip(0.2) or LastFraction(0.2) (--holdout).")
+            + (
+                f" They come from {holdout!r}."
+                if holdout
+                else " To make splits, set holdout=motion.ByClip(0.2) or LastFraction(0.2) (--holdout)."
+            )
         )
     spans = np.unique(np.concatenate([np.stack(named[key], axis=1) for key in keys]), axis=0)
     return Spans(*spans.T.copy())
 
 
-def _by_name(catalogue: Catalogue, labels: np.ndarray, key: Callable[[str], str]) -> dict[str, Spans]:
-    names, numbers = np.unique(labels, return_inverse=True)
-    keys = np.array([key(str(name)) for name in names])[numbers]
-    order = np.argsort(keys, kind="stable")
-    found, firsts = np.unique(keys[order], return_index=True)
-    return {
-        str(name): _whole(catalogue, rows)
-        for name, rows in zip(found, np.split(order, firsts[1:]), strict=True)
-        if name
-    }
+def _key(name: str, named: Mapping[str, Spans]) -> str:
+    """A folder's own name comes first. Then come other names of a split or a subset, and other letter case."""
+    alike = [key for key in named if key.lower() == name.lower()]
+    others = [SPLIT_NAMES.get(name.lower()), name, amass_subsets.known(name), *alike[: len(alike) == 1]]
+    return next((key for key in others if key and key in named), name)
+
+
+def _by_name(catalogue: Catalogue, labels: np.ndarray) -> dict[str, Spans]:
+    order = np.argsort(labels, kind="stable")
+    names, firsts = np.unique(labels[order], return_index=True)
+    groups = zip(names.tolist(), np.split(order, firsts[1:]), strict=True)
+    return {name: _whole(catalogue, rows) for name, rows in groups if name}
 
 
 def _whole(catalogue: Catalogue, chosen: np.ndarray) -> Spans:
