@@ -7,7 +7,7 @@ from setuptools import find_packages, setup
 setup(
     name="tfpipe",
     version="0.1.0",
-    description="Fast, exact tf.data input pipelines for event cameras, motion capture and other sequences",
+    description="Fast, exact tf.data input pipelines for event cameras, motion capture, poses and sequences",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
@@ -30,6 +30,7 @@ setup(
         "numba>=0.61,<0.69",
         "numpy>=2,<3",
         "pillow>=10.1,<13",
+        "simplejpeg>=1.8,<2",
         "tensorflow>=2.20,<2.23",
         # The builders extend classes that TFDS does not export, so each new release needs a look.
         "tensorflow-datasets>=4.9.10,<4.10",

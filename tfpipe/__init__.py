@@ -9,10 +9,11 @@ from tfpipe._lazy import lazy_names
 from tfpipe.errors import DataError, DataWarning
 
 if TYPE_CHECKING:
-    from tfpipe import events, flags, motion, sequences
+    from tfpipe import events, flags, motion, pose, sequences
     from tfpipe.core.bridge import report, steps_per_epoch
     from tfpipe.core.buckets import Buckets
     from tfpipe.core.gpu import share_gpu
+    from tfpipe.core.mixing import mix, pair
     from tfpipe.core.schedule import Schedule
 
 __all__ = [
@@ -22,7 +23,10 @@ __all__ = [
     "Schedule",
     "events",
     "flags",
+    "mix",
     "motion",
+    "pair",
+    "pose",
     "report",
     "sequences",
     "share_gpu",
@@ -35,7 +39,10 @@ __getattr__ = lazy_names(
     Schedule="core.schedule",
     events="events",
     flags="flags",
+    mix="core.mixing",
     motion="motion",
+    pair="core.mixing",
+    pose="pose",
     report="core.bridge",
     sequences="sequences",
     share_gpu="core.gpu",

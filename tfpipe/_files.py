@@ -1,4 +1,4 @@
-"""Writes a file so that it is whole or absent."""
+"""Files that are whole or absent, and files that have changed."""
 
 import contextlib
 import os
@@ -18,3 +18,9 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def stamp(path: Path) -> list[int]:
+    """Returns what tells a cache that a file has changed. The change time catches a modification time put back."""
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]

@@ -27,6 +27,14 @@ def number(name: str, value: Any, minimum: float = -math.inf, maximum: float = m
     return float(value)
 
 
+def interval(name: str, value: Any, minimum: float, maximum: float) -> tuple[float, float]:
+    """Returns the least and the most of some quantity."""
+    ends = [number(name, end, minimum, maximum) for end in value] if isinstance(value, Iterable) else []
+    if len(ends) != 2 or ends[0] > ends[1]:
+        raise ValueError(f"{name}={value!r} is not allowed: use two numbers, the least and the most.")
+    return ends[0], ends[1]
+
+
 def rate(name: str, value: Any) -> float:
     """Returns a number of frames a second."""
     return number(name, value, *RATES)

@@ -1,7 +1,9 @@
 """Spreads work that releases the GIL over the machine's cores."""
 
 import collections
+import contextlib
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
@@ -29,3 +31,28 @@ def ordered_map(function: Callable[[_Item], _Result], items: Iterable[_Item]) ->
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def for_each(function: Callable[[int], None], count: int, threads: int) -> None:
+    """Calls `function` on `range(count)`, here and in `threads - 1` more. Raises the error of the lowest number."""
+    numbers, errors = iter(range(count)), {}
+
+    def work() -> None:
+        for number in numbers:
+            try:
+                function(number)
+            except Exception as error:
+                errors[number] = error
+                return
+
+    helpers = []
+    # No thread can start once Python is exiting, and then this one does it all. A pool would refuse the work.
+    with contextlib.suppress(RuntimeError):
+        for _ in range(min(threads, count) - 1):
+            (helper := threading.Thread(target=work)).start()
+            helpers.append(helper)
+    work()
+    for helper in helpers:
+        helper.join()
+    if errors:
+        raise errors[min(errors)]

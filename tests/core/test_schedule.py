@@ -96,7 +96,7 @@ def test_a_trillion_examples_need_no_memory():
         ({"seed": -1}, "seed=-1"),
         ({"seed": None}, "seed=None"),
         ({"epochs": 0}, "epochs=0"),
-        ({"epochs": 1.5}, "epochs=1.5"),
+        ({"epochs": -1.5}, "epochs=-1.5"),
         ({"epochs": math.nan}, "epochs=nan"),
         ({"start_step": 3}, "start_step=3 .* set epochs"),
         ({"start_step": -1, "epochs": 1}, "start_step=-1"),

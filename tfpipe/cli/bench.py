@@ -7,8 +7,9 @@ from absl import flags
 import tfpipe.flags
 from tfpipe.cli.quiet import import_tensorflow
 
-SKIPPED_IN_FLAGFILES = {*tfpipe.flags.EVALUATION_FLAGS, "epochs", "start_step", "learning_rate"}
+SKIPPED_IN_FLAGFILES = {*tfpipe.flags.EVALUATION_FLAGS, "epochs", "start_step", "n_done_steps", "learning_rate"}
 _WARM_UP_BATCHES = 8
+_MAIN_FIELDS = ("frames", "inputs", "x", "x_2d"), ("coords2d_true", "coords2d_true2d")
 
 
 def define(flag_values: flags.FlagValues) -> None:
@@ -25,12 +26,12 @@ def run(flag_values: flags.FlagValues) -> None:
     start = time.perf_counter()
     dataset = tfpipe.flags.dataset(flag_values, "train", as_supervised=False)
     batches = iter(dataset)
-    field = "inputs" if tfpipe.flags.is_motion(flag_values) else "frames"
-    first = next(batches)[field]
+    fields = next(found for each in _MAIN_FIELDS if (found := [name for name in each if name in dataset.element_spec]))
+    first = next(batches)[fields[0]]
     print(f"first batch: {first.dtype.name} {first.shape.as_list()} after {time.perf_counter() - start:.1f} s")
     report = tfpipe.report(dataset)
     print(f"steps in an epoch: {report.steps_per_epoch:,}")
-    if report.limits != (None,):
+    if any(report.limits):
         for limit, examples, rows, left_out in zip(
             report.limits, report.examples, report.rows, report.left_out, strict=True
         ):
@@ -41,8 +42,8 @@ def run(flag_values: flags.FlagValues) -> None:
         next(batches)
     start, samples, size = time.perf_counter(), 0, 0
     while not samples or time.perf_counter() - start < flag_values.seconds:
-        frames = next(batches)[field]
-        samples += frames.shape[0]
-        size += frames.shape.num_elements() * frames.dtype.size
+        for values in map(next(batches).get, fields):
+            samples += values.shape[0]
+            size += values.shape.num_elements() * values.dtype.size
     seconds = time.perf_counter() - start
-    print(f"{samples / seconds:,.0f} samples/s, {size / seconds / 1e9:.2f} GB/s of {field}")
+    print(f"{samples / seconds:,.0f} samples/s, {size / seconds / 1e9:.2f} GB/s of {' and '.join(fields)}")

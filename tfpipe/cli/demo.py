@@ -1,7 +1,7 @@
-"""Simulate an event camera, and train on its recordings. Needs no download.
+"""Simulate a dataset, and train on it. Needs no download.
 
-The recordings are written in DVS128 Gesture's file format, and go through its builder under the name
-simulated_shapes. Everything stays in a temporary folder, which is removed at the end.
+`tfpipe demo` writes an event camera's recordings in DVS128 Gesture's format. `tfpipe demo pose` renders stick
+figures to JPEG with Human3.6M's and MPII's annotation files, and trains on mixed 3D and 2D batches.
 """
 
 import tempfile
@@ -12,38 +12,66 @@ from absl import flags
 import tfpipe
 from tfpipe.cli.quiet import import_tensorflow
 
+POSITIONAL = "kind"
+
 
 def define(flag_values: flags.FlagValues) -> None:
-    flags.DEFINE_integer("trials", 80, "Recordings of six clips each; a fifth test.", 2, flag_values=flag_values)
+    flags.DEFINE(flags.EnumParser(["events", "pose"]), "kind", "events", "What to simulate.", flag_values)
+    flags.DEFINE_integer(
+        "trials", 80, "Recordings of six clips, or tens of figures; a fifth test.", 2, flag_values=flag_values
+    )
     flags.DEFINE_integer("epochs", 12, "Passes over the training data.", 1, flag_values=flag_values)
     flags.DEFINE_integer("seed", 1, "Seed of the scenes, the order and the model.", 0, flag_values=flag_values)
+    flags.DEFINE_string("keep", None, "A new folder to leave the files in. Unset: they are removed.", flag_values)
 
 
 def run(flag_values: flags.FlagValues) -> None:
+    kept = flag_values.keep and Path(flag_values.keep).expanduser()
+    if kept and any(kept.glob("*")):
+        raise ValueError(f"--keep={kept} is not empty: name a new folder.")
     import_tensorflow()
+    tfpipe.share_gpu()
+    with tempfile.TemporaryDirectory(prefix="tfpipe-demo-") as scratch:
+        (_pose if flag_values.kind == "pose" else _events)(flag_values, kept or Path(scratch), Path(scratch))
+
+
+def _pose(flag_values: flags.FlagValues, files: Path, scratch: Path) -> None:
+    from tfpipe.cli import pose_model
+    from tfpipe.pose import simulation
+
+    train, test = 8 * flag_values.trials, 2 * flag_values.trials
+    print(f"Rendering {train + test} made-up figures with 3D joints, and {train // 2} with 2D joints")
+    simulation.write_datasets(files, train, test, train // 2, 256, flag_values.seed)
+    settings = flags.FlagValues()
+    tfpipe.flags.define(settings)
+    given = {"manual_dir": files, "cache_dir": scratch, "epochs": flag_values.epochs, "seed": flag_values.seed}
+    given |= {"dataset": "h36m", "proc_side": 64, "batch_size": 16, "batch_size_2d": 8}
+    settings(["demo", "--image_interpolation_train=linear", *(f"--{name}={value}" for name, value in given.items())])
+    pose_model.fit_from_flags(settings, epochs=flag_values.epochs, learning_rate=5e-3, seed=flag_values.seed)
+
+
+def _events(flag_values: flags.FlagValues, files: Path, scratch: Path) -> None:
     from tfpipe.builders.simulated_shapes.simulated_shapes_dataset_builder import Builder
     from tfpipe.cli import classifier
     from tfpipe.events import ByTime, load, simulation
 
-    tfpipe.share_gpu()
-    with tempfile.TemporaryDirectory(prefix="tfpipe-demo-") as scratch:
-        raw = Path(scratch, Builder.ARCHIVES[0].folder)
-        print(f"Simulating {flag_values.trials} trials of made-up data: {', '.join(Builder.CLASS_NAMES)}")
-        simulation.write_trials(raw, Builder.CLASS_NAMES, flag_values.trials, flag_values.seed)
-        folders = {"manual_dir": raw, "data_dir": Path(scratch, "data"), "cache_dir": Path(scratch, "cache")}
-        stream = tfpipe.Schedule(16, shuffle=True, seed=flag_values.seed, epochs=flag_values.epochs)
-        train, test = (
-            load(Builder, split, ByTime(8), schedule, as_supervised=True, **folders)  # type: ignore[arg-type]
-            for split, schedule in (("train", stream), ("test", tfpipe.Schedule(16)))
-        )
-        print("Training on simulated_shapes, which is no real dataset")
-        classifier.fit_and_report(
-            train,
-            None,
-            test,
-            classes=len(Builder.CLASS_NAMES),
-            data_format="channels_last",
-            epochs=flag_values.epochs,
-            learning_rate=2e-3,
-            seed=flag_values.seed,
-        )
+    raw = files / Builder.ARCHIVES[0].folder
+    print(f"Simulating {flag_values.trials} trials of made-up data: {', '.join(Builder.CLASS_NAMES)}")
+    simulation.write_trials(raw, Builder.CLASS_NAMES, flag_values.trials, flag_values.seed)
+    folders = {"manual_dir": raw, "data_dir": Path(scratch, "data"), "cache_dir": Path(scratch, "cache")}
+    stream = tfpipe.Schedule(16, shuffle=True, seed=flag_values.seed, epochs=flag_values.epochs)
+    train, test = (
+        load(Builder, split, ByTime(8), schedule, as_supervised=True, **folders)  # type: ignore[arg-type]
+        for split, schedule in (("train", stream), ("test", tfpipe.Schedule(16)))
+    )
+    print("Training on simulated_shapes, which is no real dataset")
+    classifier.fit_and_report(
+        train,
+        None,
+        test,
+        classes=len(Builder.CLASS_NAMES),
+        data_format="channels_last",
+        epochs=flag_values.epochs,
+        learning_rate=2e-3,
+        seed=flag_values.seed,
+    )

@@ -17,9 +17,10 @@ def fit(
     metrics: Any,
     epochs: int,
     learning_rate: float,
+    steps: int | None = None,
 ) -> None:
-    """`train` is a stream of `epochs` passes."""
-    steps = steps_per_epoch(train)
+    """`train` is a stream of `epochs` passes. Their `steps` must be given if it was transformed."""
+    steps = steps or steps_per_epoch(train)
     optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(learning_rate, steps * epochs))
     # Weighted, so that the repeated rows of remainder="pad" do not count.
     model.compile(optimizer, loss, weighted_metrics=metrics)

@@ -21,8 +21,12 @@ def define(flag_values: flags.FlagValues) -> None:
 def run(flag_values: flags.FlagValues) -> None:
     source = tfpipe.flags.source(flag_values)
     import_tensorflow()
-    if tfpipe.flags.is_motion(flag_values):
+    family = tfpipe.flags.family(flag_values)
+    if family == "motion":
         _prepare_motion(flag_values)
+        return
+    if family == "pose":
+        _prepare_poses(flag_values)
         return
     values.refuse(values.read(flag_values, None), MOTION_SOURCE_FLAGS, "is for motion datasets")
     _describe(tfpipe.events.prepare(**source, overwrite=flag_values.overwrite))
@@ -36,6 +40,16 @@ def _prepare_motion(flag_values: flags.FlagValues) -> None:
     clips = tfpipe.motion.clips(source, cache_dir=flag_values.cache_dir, rebuild=rebuild)
     frames, first = clips.catalogue.lengths.sum(), clips[0]
     print(f"cached: {len(clips):,} clips, {frames:,} frames of {len(first.joint_names)} joints at {first.fps:g} Hz")
+
+
+def _prepare_poses(flag_values: flags.FlagValues) -> None:
+    """Images stay where they are, so there are only annotations to check and cache."""
+    from tfpipe.flags import for_pose
+
+    value = values.read(flag_values, None)
+    for name in values.datasets(flag_values.dataset, "dataset"):
+        examples = for_pose.read(value, name, flag_values.manual_dir, "all").with_images("drop")
+        print(f"{name}: {len(examples):,} examples of {len(examples.joints)} joints, with their images")
 
 
 def _describe(info: Any) -> None:

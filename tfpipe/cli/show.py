@@ -1,6 +1,6 @@
-"""Draw a motion clip as a stick-figure GIF.
+"""Draw a motion clip as a stick-figure GIF, or a batch of pose crops with their skeletons as a PNG.
 
-Name a file, as in `tfpipe show walk.bvh` or `tfpipe show walk_poses.npz --body_model=smplh`, or a --dataset.
+Name a --dataset, or a file: `tfpipe show walk.bvh`, `walk_poses.npz --body_model=smplh`, or COCO's or MPII's `.json`.
 """
 
 from pathlib import Path
@@ -11,31 +11,69 @@ from absl import flags
 import tfpipe.flags
 from tfpipe.cli.quiet import import_tensorflow
 from tfpipe.flags import values
-from tfpipe.flags.definitions import MOTION_SOURCE_FLAGS, SOURCE_FLAGS
+from tfpipe.flags.definitions import MIXING_FLAGS, MOTION_SOURCE_FLAGS, POSE_FLAGS, SOURCE_FLAGS
 
-_FLAGS = SOURCE_FLAGS | MOTION_SOURCE_FLAGS
+_POSE_FLAGS = [name for name in POSE_FLAGS if "test" not in name and name != "valid_subjects"]
+_FLAGS = [*SOURCE_FLAGS, "batch_size", "seed", "train_on", *MOTION_SOURCE_FLAGS, *_POSE_FLAGS]
 SKIPPED_IN_FLAGFILES = {*tfpipe.flags.ALL_FLAGS, "learning_rate"} - {*_FLAGS}
 POSITIONAL = "input"
+# A first look should work on whatever part of a dataset is at hand.
+_DEFAULTS = {"batch_size": 8, "batch_size_2d": 8, "train_on": "all", "train_on_2d": "all", "missing_images": "drop"}
 
 
 def define(flag_values: flags.FlagValues) -> None:
-    flags.DEFINE_string("input", None, "A .bvh file or an AMASS .npz file.", flag_values)
-    flags.DEFINE_string("output", None, "The GIF to write. Unset: the clip's name, in this folder.", flag_values)
-    flags.DEFINE_string("clip", "0", "Which clip of --dataset, by number or id.", flag_values)
-    flags.DEFINE_float("start", 0, "The first second to draw.", 0, flag_values=flag_values)
-    flags.DEFINE_float("seconds", 30, "The most to draw.", 0, flag_values=flag_values)
-    flags.DEFINE_integer("size", 400, "The picture's side in pixels.", flag_values=flag_values)
+    flags.DEFINE_string("input", None, "A .bvh file, an AMASS .npz file, or a .json of keypoints.", flag_values)
+    flags.DEFINE_string("output", None, "The picture to write. Unset: named after what it shows.", flag_values)
+    flags.DEFINE_string("clip", "0", "Which clip of a motion dataset, by number or id.", flag_values)
+    flags.DEFINE_float("start", 0, "The clip's first second to draw.", 0, flag_values=flag_values)
+    flags.DEFINE_float("seconds", 30, "The most of it to draw.", 0, flag_values=flag_values)
+    flags.DEFINE_integer("size", 400, "The GIF's side in pixels.", flag_values=flag_values)
     tfpipe.flags.define(flag_values, only=_FLAGS)
+    for name, default in _DEFAULTS.items():
+        flag_values.set_default(name, default)
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    clip = _from_file(flag_values) if flag_values.input else _from_dataset(flag_values)
-    output = Path(flag_values.output or f"{Path(clip.id).stem}.gif")
-    if output.suffix.lower() != ".gif":
-        raise ValueError(f"--output={output} must end in .gif.")
+    file = Path(flag_values.input) if flag_values.input else None
+    if file is None and (not flag_values.dataset or tfpipe.flags.family(flag_values) == "events"):
+        raise ValueError("Name a .bvh, .npz or .json file, or set --dataset to a motion or a pose dataset.")
+    if file.suffix.lower() == ".json" if file else tfpipe.flags.family(flag_values) == "pose":
+        _show_batch(flag_values, file)
+        return
+    values.refuse_given(values.read(flag_values, None), POSE_FLAGS, "is for pose datasets")
+    clip = _from_file(flag_values) if file else _from_dataset(flag_values)
+    output = _output(flag_values, Path(clip.id).stem, ".gif")
     options = {name: getattr(flag_values, name) for name in ("start", "seconds", "size")}
     frames = tfpipe.motion.save_gif(clip, output, **options)
     print(f"{output}: {frames:,} frames from {clip.id}, which lasts {len(clip) / clip.fps:.1f} s")
+
+
+def _output(flag_values: flags.FlagValues, name: str, suffix: str) -> Path:
+    output = Path(flag_values.output or name + suffix)
+    if output.suffix.lower() != suffix:
+        raise ValueError(f"--output={output} must end in {suffix}.")
+    return output
+
+
+def _show_batch(flag_values: flags.FlagValues, file: Path | None) -> None:
+    output = _output(flag_values, file.stem if file else "batch", ".png")
+    import_tensorflow()
+    from tfpipe.flags import for_pose
+    from tfpipe.formats import annotations
+
+    value = values.read(flag_values, None)
+    value["train_mixed"] &= any(name in value.given for name in MIXING_FLAGS)
+    # A set that is smaller than a batch is shown too.
+    value.given = [*value.given, "remainder"]
+    if file:
+        read = tfpipe.pose.read_mpii if isinstance(annotations.load_json(file), list) else tfpipe.pose.read_coco
+        streams = read(file, cache_dir=flag_values.cache_dir), None
+    else:
+        streams = for_pose.examples(value, "train")
+    batch = next(iter(for_pose.of_examples(value, "train", *streams, as_supervised=False)))
+    first, second = (None if stream is None else tfpipe.pose.joint_set(stream) for stream in streams)
+    count = tfpipe.pose.save_sheet(batch, output, first, second or first, side=flag_values.proc_side)
+    print(f"{output}: {count} crops of a training batch")
 
 
 def _from_file(flag_values: flags.FlagValues) -> Any:
@@ -45,12 +83,11 @@ def _from_file(flag_values: flags.FlagValues) -> Any:
 
 
 def _from_dataset(flag_values: flags.FlagValues) -> Any:
-    if not flag_values.dataset or not tfpipe.flags.is_motion(flag_values):
-        raise ValueError("Name a .bvh or .npz file, or set --dataset to amass, amass_lmdb, bvh or unoc.")
+    from tfpipe.flags import for_motion
+
     if flag_values.dataset == "amass":
         import_tensorflow()
-    source = tfpipe.flags.motion_source(flag_values)
-    clips = tfpipe.motion.clips(source, cache_dir=flag_values.cache_dir, rebuild=flag_values.rebuild_cache)
+    clips = for_motion.stored_clips(values.read(flag_values, None))
     if not flag_values.clip.isdecimal():
         return clips[flag_values.clip]
     if int(flag_values.clip) >= len(clips):

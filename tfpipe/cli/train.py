@@ -1,9 +1,10 @@
-"""Fit a small classifier or motion predictor, and print its test accuracy or error."""
+"""Fit a small classifier, motion predictor or pose estimator, and print its test accuracy or error."""
 
 from absl import flags
 
 import tfpipe.flags
 from tfpipe.cli.quiet import import_tensorflow
+from tfpipe.flags import values
 
 
 def define(flag_values: flags.FlagValues) -> None:
@@ -16,26 +17,31 @@ def define(flag_values: flags.FlagValues) -> None:
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    source = tfpipe.flags.source(flag_values)
-    import_tensorflow()
-    from tfpipe.cli import classifier, predictor
-
-    tfpipe.share_gpu()
-    is_motion = tfpipe.flags.is_motion(flag_values)
-    if is_motion and (
+    family = tfpipe.flags.family(flag_values)
+    if flag_values.epochs < 1 or flag_values.epochs % 1:
+        raise ValueError(f"--epochs={flag_values.epochs:g} is not allowed here: use a whole number above 0.")
+    if family == "motion" and (
         flag_values.cut_into != "windows" or flag_values.window_target == "whole" or flag_values.too_short == "pad"
     ):
         raise ValueError(
             "The motion predictor reads unpadded windows, and predicts their next or last frames. "
             "Leave out --cut_into, --window_target=whole and --too_short=pad."
         )
+    import_tensorflow()
+    from tfpipe.cli import classifier, pose_model, predictor
+
+    tfpipe.share_gpu()
+    fitting = {"epochs": int(flag_values.epochs), "learning_rate": flag_values.learning_rate, "seed": flag_values.seed}
+    if family == "pose":
+        pose_model.fit_from_flags(flag_values, **fitting)
+        return
     # All three first, so that a wrong split fails before any training.
     train, test = (tfpipe.flags.dataset(flag_values, phase) for phase in ("train", "test"))
     valid = tfpipe.flags.dataset(flag_values, "valid") if flag_values.validate_on else None
-    fitting = {name: getattr(flag_values, name) for name in ("epochs", "learning_rate", "seed")}
-    if is_motion:
+    if family == "motion":
         inputs = flag_values.input_features or ["world"]
         predictor.fit_and_report(train, valid, test, inputs, flag_values.target_features or inputs, **fitting)
     else:
-        classes = tfpipe.events.prepare(**source).features["label"].num_classes
-        classifier.fit_and_report(train, valid, test, classes=classes, data_format=flag_values.data_format, **fitting)
+        classes = tfpipe.events.prepare(**tfpipe.flags.source(flag_values)).features["label"].num_classes
+        data_format = values.read(flag_values, None)["data_format"]
+        classifier.fit_and_report(train, valid, test, classes=classes, data_format=data_format, **fitting)

@@ -1,5 +1,6 @@
 """The one bridge from NumPy kernels to `tf.data`."""
 
+import dataclasses
 import itertools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -10,14 +11,13 @@ import tensorflow as tf
 
 from tfpipe.core.callbacks import call
 from tfpipe.core.padding import Report, Widths, summarise
-from tfpipe.core.plan import Plan, Step
+from tfpipe.core.plan import Step
+from tfpipe.core.sections import Steps
 from tfpipe.core.supervised import Supervised
 
 Fill = Callable[[Step], Mapping[str, np.ndarray]]
 
 _CALL_FEWEST, _CALL_BATCHES, _CALL_RESULTS, _CALL_BYTES = 4, 64, 256, 32 << 20
-
-_origins: weakref.WeakKeyDictionary[tf.data.Dataset, tuple[Plan, Widths | None]] = weakref.WeakKeyDictionary()
 
 
 def padded_specs(name: str, row: tf.TensorSpec) -> dict[str, tf.TensorSpec]:
@@ -29,76 +29,100 @@ def padded_specs(name: str, row: tf.TensorSpec) -> dict[str, tf.TensorSpec]:
     }
 
 
-def to_dataset(
-    plan: Plan,
-    fill: Fill,
-    row_specs: Mapping[str, tf.TensorSpec],
-    supervised: Supervised | None = None,
-    *,
-    balance: bool = False,
-    widths: Widths | None = None,
-    together: int = 1,
-) -> tf.data.Dataset:
-    """Returns the batches that `fill` builds for the plan's steps.
+@dataclasses.dataclass(frozen=True)
+class Loader:
+    """All that a dataset of batches is made from. It is kept, so that loaders can be mixed.
 
-    Args:
+    Attributes:
         fill: builds one batch. It runs in several threads at once and must call no TensorFlow.
         row_specs: the fields to take from `fill`, each with the shape and type of one row.
         supervised: yield this arrangement for Keras instead of a dict.
         balance: scale each batch's `weight` by its global rows over `batch_size`.
         widths: those of the field that decides the bucket, for `report`.
         together: how many batches one call builds, from `batches_per_call`.
+        pad_values: for fields that are not padded with zeros, their value.
+        other_rows: for the fields of a second stream, its own number of rows.
     """
-    schedule, specs = plan.schedule, dict(row_specs)
-    weighted = balance or schedule.remainder == "pad"
-    if weighted:
-        if "weight" in specs:
-            raise ValueError(
-                "remainder='pad' and balance add a field 'weight', which the data already has: rename yours."
-            )
-        specs["weight"] = tf.TensorSpec((), tf.float32)
-    names = list(specs) if supervised is None else supervised.fields(weighted)
-    batch_specs = [tf.TensorSpec([plan.static_rows, *specs[name].shape], specs[name].dtype) for name in names]
 
-    def build(number: int) -> list[np.ndarray]:
-        step = plan.step(number)
-        batch = fill(step)
+    plan: Steps
+    fill: Fill
+    row_specs: Mapping[str, tf.TensorSpec]
+    supervised: Supervised | None = None
+    _: dataclasses.KW_ONLY
+    balance: bool = False
+    widths: Widths | None = None
+    together: int = 1
+    pad_values: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    other_rows: Mapping[str, int] = dataclasses.field(default_factory=dict)
+
+    def dataset(self) -> tf.data.Dataset:
+        """Returns the batches that `fill` builds for the plan's steps."""
+        plan, schedule, specs, supervised = self.plan, self.plan.schedule, dict(self.row_specs), self.supervised
+        weighted = self.balance or schedule.remainder == "pad"
         if weighted:
-            scale = len(step.ids) * schedule.shard[1] / schedule.batch_size if balance else 1
-            batch = {**batch, "weight": step.weights() * scale}
-        return [batch[name] for name in names]
+            if "weight" in specs:
+                raise ValueError(
+                    "remainder='pad' and balance add a field 'weight', which the data already has: rename yours."
+                )
+            specs["weight"] = tf.TensorSpec((), tf.float32)
+        names = list(specs) if supervised is None else supervised.fields(weighted)
+        batch_specs = [
+            tf.TensorSpec([self.other_rows.get(name, plan.static_rows), *specs[name].shape], specs[name].dtype)
+            for name in names
+        ]
 
-    def arrange(values: Sequence[tf.Tensor]) -> Any:
-        batch = dict(zip(names, values, strict=True))
-        return batch if supervised is None else supervised.arrange(batch, weighted)
+        def build(number: int) -> list[np.ndarray]:
+            step = plan.step(number)
+            batch = self.fill(step)
+            if weighted:
+                scale = len(step.ids) * schedule.shard[1] / schedule.batch_size if self.balance else 1
+                batch = {**batch, "weight": step.weights() * scale}
+            return [batch[name] for name in names]
 
-    if together > 1:
-        dataset = _several_a_call(plan, together, build, batch_specs, arrange)
-    else:
-        workers, queue = schedule.concurrency(plan.max_rows)
-        to_batch = unconverted(lambda number: arrange(call(lambda n: build(int(n)), [number], batch_specs)))
-        dataset = _steps(plan, 1).map(to_batch, num_parallel_calls=workers, deterministic=True)
-        dataset = dataset.prefetch(queue) if queue else dataset
-    if schedule.shard[1] > 1:
+        def arrange(values: Sequence[tf.Tensor]) -> Any:
+            batch = dict(zip(names, values, strict=True))
+            return batch if supervised is None else supervised.arrange(batch, weighted)
+
+        if self.together > 1:
+            dataset = _several_a_call(plan, self.together, build, batch_specs, arrange)
+        else:
+            workers, queue = schedule.concurrency(plan.max_rows)
+            to_batch = unconverted(lambda number: arrange(call(lambda n: build(int(n)), [number], batch_specs)))
+            dataset = _steps(plan, 1).map(to_batch, num_parallel_calls=workers, deterministic=True)
+            dataset = dataset.prefetch(queue) if queue else dataset
+        return finish(dataset, plan, self)
+
+
+_origins: weakref.WeakKeyDictionary[tf.data.Dataset, tuple[Steps, Loader | None]] = weakref.WeakKeyDictionary()
+
+
+def finish(dataset: tf.data.Dataset, plan: Steps, loader: Loader | None) -> tf.data.Dataset:
+    """Remembers where a dataset came from, and keeps TensorFlow from sharding what is already sharded."""
+    if plan.schedule.shard[1] > 1:
         options = tf.data.Options()
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
         dataset = dataset.with_options(options)
-    _origins[dataset] = plan, widths
+    _origins[dataset] = plan, loader
     return dataset
 
 
 def steps_per_epoch(dataset: tf.data.Dataset) -> int:
     """Returns the batches in one pass of a loader's dataset: what `model.fit` needs for a stream."""
-    return _origin(dataset)[0].steps_per_epoch
+    return origin(dataset)[0].steps_per_epoch
 
 
 def report(dataset: tf.data.Dataset) -> Report:
     """Returns a loader's buckets, what it leaves out, and its share of padding. No batch is built."""
-    return summarise(*_origin(dataset))
+    plan, loader = origin(dataset)
+    return summarise(plan, loader.widths if loader else None)
 
 
-def _origin(dataset: tf.data.Dataset) -> tuple[Plan, Widths | None]:
-    if dataset not in _origins:
+def is_ours(dataset: tf.data.Dataset) -> bool:
+    return dataset in _origins
+
+
+def origin(dataset: tf.data.Dataset) -> tuple[Steps, Loader | None]:
+    if not is_ours(dataset):
         raise TypeError(
             "This needs the dataset exactly as a tfpipe loader returned it: "
             "ask before applying map, take or any other transformation."
@@ -129,7 +153,7 @@ def per_pass(value: Callable[[int], int], make: Callable[[tf.Tensor], tf.data.Da
     return tf.data.Dataset.range(1).flat_map(unconverted(next_pass)).with_options(options)
 
 
-def batches_per_call(plan: Plan, batch_bytes: int, fields: int) -> int:
+def batches_per_call(plan: Steps, batch_bytes: int, fields: int) -> int:
     """For loaders whose batches are mere copies: waking TensorFlow's threads costs many times a small batch."""
     most = min(_CALL_BYTES // max(batch_bytes, 1), _CALL_RESULTS // fields, _CALL_BATCHES, plan.steps_per_epoch)
     if plan.schedule.max_unconsumed is not None:
@@ -139,7 +163,7 @@ def batches_per_call(plan: Plan, batch_bytes: int, fields: int) -> int:
 
 
 def _several_a_call(
-    plan: Plan,
+    plan: Steps,
     together: int,
     build: Callable[[int], list[np.ndarray]],
     specs: list[tf.TensorSpec],
@@ -171,7 +195,7 @@ def _several_a_call(
     return batches.apply(tf.data.experimental.assert_cardinality(total)).with_options(options)
 
 
-def _steps(plan: Plan, stride: int) -> tf.data.Dataset:
+def _steps(plan: Steps, stride: int) -> tf.data.Dataset:
     start, length = plan.schedule.start_step, plan.steps_per_epoch
     if plan.total_steps is not None:
         return tf.data.Dataset.range(start, plan.total_steps, stride)

@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from tfpipe.core.plan import Plan, Step
+from tfpipe.core.sections import Steps
 
 
 class Widths:
@@ -63,7 +64,7 @@ class Report:
     padding: float | None
 
 
-def summarise(plan: Plan, widths: Widths | None) -> Report:
+def summarise(plan: Steps, widths: Widths | None) -> Report:
     shapes, padding = None, None
     if widths is not None:
         seen, data, total = set(), 0, 0
@@ -78,7 +79,7 @@ def summarise(plan: Plan, widths: Widths | None) -> Report:
         limits=tuple(group.limit for group in plan.groups),
         examples=tuple(group.size for group in plan.groups),
         rows=tuple(group.rows for group in plan.groups),
-        left_out=tuple(g.size % g.rows if plan.schedule.remainder == "drop" else 0 for g in plan.groups),
+        left_out=tuple(map(plan.left_out, plan.groups)),
         truncated=plan.selection.truncated,
         dropped=plan.selection.dropped,
         shapes=shapes,

@@ -3,7 +3,6 @@
 import bisect
 import dataclasses
 import itertools
-import math
 import warnings
 
 import numpy as np
@@ -16,7 +15,6 @@ from tfpipe.errors import DataWarning
 from tfpipe.kernels import hashing
 
 _ORDER, _EXAMPLES, _BATCHES = range(3)
-_MAX_STEPS = 2**62
 _ALL = np.empty(0, np.int64)
 
 
@@ -27,22 +25,26 @@ class Step:
     Attributes:
         ids: int64 `[B]`, the examples.
         real: how many of them come before the repeated rows of `remainder="pad"`.
-        key: a hash of the seed, the stream and the pass.
+        key: a hash of the seed, the stream and the pass; or int64 `[B]` of them, where rows are of several passes.
         group: the number of the batch's group in the plan.
         global_ids: the examples of all shards, where the plan has lengths; otherwise `ids`.
         identities: the plan's.
+        number: the step's own, from 0 through all passes.
     """
 
     ids: np.ndarray
     real: int
-    key: int
+    key: int | np.ndarray
     group: int
     global_ids: np.ndarray
     identities: np.ndarray | None
+    number: int
 
     def seeds(self) -> np.ndarray:
         """Returns uint64 `[B]`: each example's seed in this pass, whatever batch or shard it falls in."""
         examples = self.ids if self.identities is None else self.identities[self.ids]
+        if isinstance(self.key, np.ndarray):
+            return _seeds(self.key, examples)
         return hashing.fold_each(hashing.fold(self.key, _EXAMPLES), examples)
 
     def weights(self) -> np.ndarray:
@@ -86,7 +88,7 @@ class Plan:
         self.max_rows = max(sizes)
         self.static_rows = self.max_rows if len(sizes) == 1 else None
         self._key = hashing.fold(hashing.from_seed(schedule.seed), stream)
-        self.total_steps = self._total_steps()
+        self.total_steps = schedule.total_steps(self.steps_per_epoch)
 
     def _group(self, examples: int) -> tuple[np.ndarray, list[Group]]:
         kept, buckets = self.selection.ids, self.schedule.buckets
@@ -125,21 +127,6 @@ class Plan:
             message = f'With remainder="drop", buckets smaller than a batch are never seen ({where}): {cure}.'
             warnings.warn(message, DataWarning, stacklevel=4)
 
-    def _total_steps(self) -> int | None:
-        """Returns the stream's end, or None if there is none."""
-        epochs, start = self.schedule.epochs, self.schedule.start_step
-        if epochs is None or epochs == math.inf:
-            return None
-        total = int(epochs) * self.steps_per_epoch
-        if total > _MAX_STEPS:
-            raise ValueError(f"epochs={epochs} is too large: use math.inf for an endless stream.")
-        if start > total:
-            raise ValueError(
-                f"start_step={start} is past the end: epochs={epochs} has {total} steps. "
-                "Raise epochs, or resume with the same data and batch_size."
-            )
-        return total
-
     def batch_sizes(self, group: Group) -> set[int]:
         """Returns the numbers of rows that a shard's batches of this group can have."""
         whole, left = divmod(group.size, group.rows)
@@ -168,7 +155,43 @@ class Plan:
             ids = whole[shard * own : (shard + 1) * own]
         else:
             whole = ids = _ids(shard * own, own, *source)
-        return Step(ids, min(max(real - shard * own, 0), own), key, index, whole, self._identities)
+        return Step(ids, min(max(real - shard * own, 0), own), key, index, whole, self._identities, number)
+
+    def left_out(self, group: Group) -> int:
+        """Returns how many of a group's examples each pass drops."""
+        return group.size % group.rows if self.schedule.remainder == "drop" else 0
+
+    def cycle(self, number: int, rows: int, own: range, shuffle: bool, key: int) -> Step:
+        """Returns the rows `own` of an endless stream's batch. Passes join end to end, so no row is short or lost.
+
+        It follows the plan's examples and nothing of its schedule. There must be no buckets.
+        """
+        size = self.groups[0].size
+        epoch, place = divmod(number * rows, size)
+        seen = range(rows) if self.lengths is not None else own
+        ids, keys = _cycle(epoch, place + seen.start, len(seen), self._members, size, bool(shuffle), key)
+        mine = slice(own.start - seen.start, own.stop - seen.start)
+        return Step(ids[mine], len(own), keys[mine], 0, ids, self._identities, number)
+
+
+@brief
+def _seeds(keys: np.ndarray, examples: np.ndarray) -> np.ndarray:
+    seeds = np.empty(len(keys), np.uint64)
+    for i in range(len(keys)):
+        seeds[i] = hashing.fold(hashing.fold(keys[i], _EXAMPLES), examples[i])
+    return seeds
+
+
+@brief
+def _cycle(
+    epoch: int, place: int, rows: int, members: np.ndarray, size: int, shuffle: bool, key: int
+) -> tuple[np.ndarray, np.ndarray]:
+    ids, keys = np.empty(rows, np.int64), np.empty(rows, np.int64)
+    for row in range(rows):
+        keys[row], id = hashing.fold(key, epoch + (place + row) // size), (place + row) % size
+        id = hashing.shuffled(id, size, hashing.fold(keys[row], _ORDER)) if shuffle else id
+        ids[row] = members[id] if len(members) else id
+    return ids, keys
 
 
 @brief

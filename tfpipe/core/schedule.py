@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from fractions import Fraction
 
 from tfpipe import _options
 from tfpipe._threads import default_workers
@@ -10,6 +11,7 @@ from tfpipe.core.buckets import MAX_BATCH_SIZE, Buckets
 REMAINDERS = ("keep", "drop", "pad")
 MAX_WORKERS = 1024
 _DEFAULT_QUEUE = 2
+_MAX_STEPS = 2**62
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +24,8 @@ class Schedule:
         seed: also seeds the `rng` that a user's function gets for each pass and example.
         epochs: `None` gives one pass each time the dataset is iterated, as `model.fit(ds, epochs=n)` needs;
             any started iterator uses up a pass, even a peek. A number or `math.inf` gives those same passes
-            as one stream that every iterator replays; pass `tfpipe.steps_per_epoch(ds)` to `fit`.
+            as one stream that every iterator replays; pass `tfpipe.steps_per_epoch(ds)` to `fit`. A fraction ends
+            the stream within a pass, at `floor(epochs * steps_per_epoch)`.
         start_step: begin the stream at this batch, without building the earlier ones. Needs `epochs`.
         remainder: `"keep"` a short last batch, `"drop"` it, or `"pad"` it with repeated rows. With `"pad"`
             every batch has a float32 `weight`, which is 0 for those rows.
@@ -68,9 +71,10 @@ class Schedule:
                 f"start_step={self.start_step} needs a stream to start in: set epochs to a number or math.inf."
             )
         if self.epochs not in (None, math.inf):
-            whole = isinstance(self.epochs, float) and self.epochs.is_integer()
-            epochs = int(self.epochs or 0) if whole else self.epochs
-            _options.settle(self, epochs=_options.integer("epochs", epochs, 1))
+            epochs = _options.number("epochs", self.epochs)
+            if epochs <= 0:
+                raise ValueError(f"epochs={self.epochs!r} is not allowed: use a number above 0, or math.inf.")
+            _options.settle(self, epochs=int(epochs) if epochs.is_integer() else epochs)
 
     def _check_buckets(self) -> None:
         if not isinstance(self.buckets, Buckets | None):
@@ -107,6 +111,23 @@ class Schedule:
             return workers, _DEFAULT_QUEUE
         ahead = max(self.max_unconsumed // rows, 1)
         return min(workers, ahead), max(ahead - workers, 0)
+
+    def total_steps(self, steps_per_epoch: int) -> int | None:
+        """Returns the stream's end, or None if there is none."""
+        if self.epochs is None or self.epochs == math.inf:
+            return None
+        # As the decimal or ratio that was meant: in floats, 0.29 * 100 is below 29.
+        total = math.floor(Fraction(self.epochs).limit_denominator(10**9) * steps_per_epoch)
+        if total > _MAX_STEPS:
+            raise ValueError(f"epochs={self.epochs} is too large: use math.inf for an endless stream.")
+        if not total:
+            raise ValueError(f"epochs={self.epochs} is less than one of a pass's {steps_per_epoch:,} steps: raise it.")
+        if self.start_step > total:
+            raise ValueError(
+                f"start_step={self.start_step} is past the end: epochs={self.epochs} has {total} steps. "
+                "Raise epochs, or resume with the same data and batch_size."
+            )
+        return total
 
     @property
     def shard_rows(self) -> int:

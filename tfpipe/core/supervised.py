@@ -13,12 +13,12 @@ class Supervised:
     """Names of the inputs and of the targets, each a single name, a tuple of names or a dict of names.
 
     Attributes:
-        stepwise: the targets that have a loss for each step, and so need a weight that is 0 on their padding.
+        masks: for the targets that have a loss for each step or joint, the field that weights those.
     """
 
     inputs: Any
     targets: Any
-    stepwise: tuple[str, ...]
+    masks: Mapping[str, str]
 
     @classmethod
     def choose(
@@ -44,12 +44,12 @@ class Supervised:
             numeric = [name for name in fields if specs[name].dtype != tf.string]
             names = [name for field in numeric for name in (field, f"{field}_mask") if name in specs]
             inputs = names[0] if len(names) == 1 else set(names)
-        stepwise = tuple(name for name in flat if _is_companion(f"{name}_mask", specs) and name not in vectors)
-        return cls(_structure("inputs", inputs, specs), targets, stepwise)
+        masks = {name: f"{name}_mask" for name in flat if _is_companion(f"{name}_mask", specs) and name not in vectors}
+        return cls(_structure("inputs", inputs, specs), targets, masks)
 
     def fields(self, weighted: bool) -> list[str]:
         """Returns the fields that `arrange` reads."""
-        masks = [f"{name}_mask" for name in self.stepwise]
+        masks = list(self.masks.values())
         return list(dict.fromkeys(tf.nest.flatten((self.inputs, self.targets, masks, ["weight"] * weighted))))
 
     def arrange(self, batch: Mapping[str, tf.Tensor], weighted: bool) -> tuple[Any, ...]:
@@ -60,11 +60,14 @@ class Supervised:
             return tf.cast(batch[name], tf.uint8) if batch[name].dtype == tf.bool else batch[name]
 
         def weight(name: str) -> tf.Tensor:
-            rows = batch["weight"] if weighted else tf.ones(tf.shape(batch[name])[:1])
-            return rows[:, None] * tf.cast(batch[f"{name}_mask"], tf.float32) if name in self.stepwise else rows
+            rows = self.row_weights(batch, name, weighted)
+            return rows[:, None] * tf.cast(batch[self.masks[name]], tf.float32) if name in self.masks else rows
 
         pair = tf.nest.map_structure(numeric, (self.inputs, self.targets))
-        return (*pair, tf.nest.map_structure(weight, self.targets)) if weighted or self.stepwise else pair
+        return (*pair, tf.nest.map_structure(weight, self.targets)) if weighted or self.masks else pair
+
+    def row_weights(self, batch: Mapping[str, tf.Tensor], name: str, weighted: bool) -> tf.Tensor:
+        return batch["weight"] if weighted else tf.ones(tf.shape(batch[name])[:1])
 
 
 def check_unused(as_supervised: bool, **options: Any) -> None:

@@ -112,7 +112,7 @@ def load(
     specs = bridge.padded_specs("frames", row) if variable else {"frames": row}
     specs |= {"label": tf.TensorSpec((), tf.int64), "id": tf.TensorSpec((), tf.string)}
     arrangement = supervised.Supervised.choose(specs, inputs, "label") if as_supervised else None
-    return bridge.to_dataset(plan, fill, specs, arrangement, balance=balance, widths=widths)
+    return bridge.Loader(plan, fill, specs, arrangement, balance=balance, widths=widths).dataset()
 
 
 def _plan(

@@ -6,6 +6,7 @@ def main(_):
     model.fit(tfpipe.flags.dataset(flags.FLAGS, "train"), epochs=10)
 """
 
+import importlib
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
@@ -23,8 +24,8 @@ from tfpipe.flags.definitions import (
     EVENT_FLAGS,
     FRAMING_FLAGS,
     LENGTH_FLAGS,
-    MOTION_DATASETS,
     MOTION_FLAGS,
+    POSE_FLAGS,
     SEQUENCE_FLAGS,
     SOURCE_FLAGS,
     STREAM_FLAGS,
@@ -44,14 +45,17 @@ __all__ = [
     "FRAMING_FLAGS",
     "LENGTH_FLAGS",
     "MOTION_FLAGS",
+    "POSE_FLAGS",
     "SEQUENCE_FLAGS",
     "SOURCE_FLAGS",
     "STREAM_FLAGS",
     "dataset",
     "define",
+    "family",
     "flagfiles",
-    "is_motion",
     "motion_source",
+    "pose_dataset",
+    "pose_examples",
     "sequence_dataset",
     "source",
 ]
@@ -95,14 +99,43 @@ def dataset(
         prefix: as given to `define`. Needed only where that was called with several.
         as_supervised: yield tuples for Keras instead of dicts.
     """
-    from tfpipe.flags import batching, for_events, for_motion
+    from tfpipe.flags import batching
 
     _options.choice("phase", phase, values.SPLIT_FLAGS)
     value = values.read(flag_values, prefix)
     values.refuse(value, SEQUENCE_FLAGS, "is for tfpipe.flags.sequence_dataset, not for --dataset")
     if not batching.has_buckets(value):
         values.refuse(value, ["too_long"], "needs a limit from --buckets")
-    return (for_motion if is_motion(flag_values, prefix) else for_events).dataset(value, phase, as_supervised)
+    if (pipeline := values.family(value)) != "pose":
+        values.refuse_given(value, POSE_FLAGS, f"is for pose datasets, not for {value['dataset']}")
+    return importlib.import_module(f"{__name__}.for_{pipeline}").dataset(value, phase, as_supervised)
+
+
+def pose_dataset(
+    flag_values: flags.FlagValues,
+    phase: str,
+    examples3d: Any,
+    examples2d: Any = None,
+    *,
+    prefix: str | None = None,
+    as_supervised: bool = True,
+) -> "tf.data.Dataset":
+    """Returns `pose.load` of your own examples, with the batches, crops and augmentation that parsed flags describe.
+
+    `examples2d` is used only in training. The other arguments are those of `dataset`.
+    """
+    from tfpipe.flags import for_pose
+
+    _options.choice("phase", phase, values.SPLIT_FLAGS)
+    return for_pose.of_examples(values.read(flag_values, prefix), phase, examples3d, examples2d, as_supervised)
+
+
+def pose_examples(flag_values: flags.FlagValues, phase: str, prefix: str | None = None) -> tuple[Any, Any]:
+    """Returns the 3D and the 2D stream that `dataset` would load. `pose.joint_set` gives each one's joints."""
+    from tfpipe.flags import for_pose
+
+    _options.choice("phase", phase, values.SPLIT_FLAGS)
+    return for_pose.examples(values.read(flag_values, prefix), phase)
 
 
 def sequence_dataset(
@@ -128,6 +161,7 @@ def sequence_dataset(
     value = values.read(flag_values, prefix)
     values.refuse(value, [*FRAMING_FLAGS, "dataset"], "is for event datasets, not for these fields")
     values.refuse(value, MOTION_FLAGS, "is for motion datasets, not for these fields")
+    values.refuse_given(value, POSE_FLAGS, "is for pose datasets, not for these fields")
     if span_fields:
         form = {"one_hot": value["one_hot_spans"], "joined": value["joined_spans"], "cut_off": value["cut_off"]}
         options["spans"] = sequences.Spans(span_fields, **form)
@@ -143,8 +177,9 @@ def source(flag_values: flags.FlagValues, prefix: str | None = None) -> dict[str
     return values.source(values.read(flag_values, prefix))
 
 
-def is_motion(flag_values: flags.FlagValues, prefix: str | None = None) -> bool:
-    return source(flag_values, prefix)["name"] in MOTION_DATASETS
+def family(flag_values: flags.FlagValues, prefix: str | None = None) -> str:
+    """Returns which pipeline serves `--dataset`: `"events"`, `"motion"` or `"pose"`."""
+    return values.family(values.read(flag_values, prefix))
 
 
 def motion_source(flag_values: flags.FlagValues, prefix: str | None = None) -> "Source":

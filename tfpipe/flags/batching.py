@@ -1,6 +1,7 @@
 """From flags to a phase's `Schedule`."""
 
 import dataclasses
+import math
 from typing import Any
 
 from tfpipe.core.buckets import Buckets
@@ -40,7 +41,10 @@ def schedule(value: dict[str, Any], phase: str) -> Schedule:
         )
     options["shard"] = value["shard_index"], value["shard_count"]
     if phase == "train":
-        options |= {name: value[name] for name in ("epochs", "start_step", "remainder")}
+        if value["start_step"]:
+            refuse(value, ["n_done_steps"], "is another name for --start_step: give one")
+        options["start_step"], options["remainder"] = value["start_step"] or value["n_done_steps"], value["remainder"]
+        options["epochs"] = math.inf if value["epochs"] == 0 else value["epochs"]
         options["shuffle"] = value["shuffle"] and not value["longest_first"]
         return Schedule(value["batch_size"], **options)
     padded = value["shard_count"] > 1 or value["remainder"] == "pad"

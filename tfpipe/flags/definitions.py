@@ -41,6 +41,7 @@ def _commas(help: str) -> _Definition:
     return _Definition(flags.ListParser(), None, help)
 
 
+POSE_DATASETS = ("h36m", "mpi_inf_3dhp", "3dpw", "coco", "mpii")
 MOTION_DATASETS = ("amass", "amass_lmdb", "bvh", "unoc")
 FEATURES: tuple[str, ...] = (
     "world",
@@ -59,7 +60,11 @@ FEATURES += ("velocities", "occluded", "occluded_since")
 
 
 SOURCE_FLAGS = {
-    "dataset": _text(None, "dvs128_gesture, cifar10_dvs, n_caltech101, n_mnist, amass, amass_lmdb, bvh or unoc."),
+    "dataset": _text(
+        None,
+        "dvs128_gesture, cifar10_dvs, n_caltech101, n_mnist; amass, amass_lmdb, bvh, unoc; "
+        "h36m, mpi_inf_3dhp, 3dpw, coco, mpii, or several of those with their rows, as in h36m:24,3dpw:8.",
+    ),
     "manual_dir": _text(None, "Folder with the dataset's archives or files. Unset: download, where allowed."),
     "data_dir": _text(None, "Folder for prepared TFDS data. Unset: ~/tensorflow_datasets."),
     "cache_dir": _text(None, "Folder for the disposable cache. Unset: $TFPIPE_CACHE_DIR or ~/.cache/tfpipe."),
@@ -68,17 +73,19 @@ FRAMING_FLAGS = {
     "frames_number": _integer(16, 1, "Frames in an example."),
     "split_by": _one_of(["number", "time"], "Give each frame an equal number of events, or equal time."),
     "duration": _integer(None, 1, "Microseconds in a frame, instead of the two flags above. Lengths then vary."),
-    "dtype": _text("float32", "Type of the frames. Integer types saturate."),
-    "data_format": _one_of(["channels_last", "channels_first"], "[T, H, W, 2] or [T, 2, H, W]."),
+    "dtype": _text("float32", "Type of the frames or crops. Integer types saturate."),
+    "data_format": _one_of(["channels_last", "channels_first", "NHWC", "NCHW"], "Where the channels' axis is."),
     "backend": _one_of(["auto", "numba", "cupy"], "Where events are framed."),
 }
 BATCH_FLAGS = {
     "batch_size": _integer(32, 1, "Examples in a global training batch."),
-    "remainder": _one_of(["keep", "drop", "pad"], "What becomes of a short last training batch."),
+    "remainder": _one_of(
+        ["keep", "drop", "pad"], "What becomes of a short last training batch. Poses drop it unless told."
+    ),
     "shuffle": _switch(True, "Shuffle the training data. Other phases never are."),
     "seed": _integer(1, 0, "Seed of the order."),
-    "workers": _integer(None, 1, "Batches built at once. Unset: one a core, up to 8."),
-    "max_unconsumed": _integer(None, 1, "Most examples built ahead. Unset: workers + 2 batches."),
+    "workers": _integer(None, 1, "Batches or crops built at once. Unset: one a core, up to 8."),
+    "max_unconsumed": _integer(None, 1, "Most examples built ahead. Unset: workers + 2 batches; for poses, 64."),
     "train_on": _text("train", "Split for training. Event datasets take slices such as train[:90%]."),
 }
 LENGTH_FLAGS = {
@@ -101,13 +108,18 @@ SEQUENCE_FLAGS = {
     "cut_off": _one_of(["error", "drop", "mask"], "What becomes of an example whose span is truncated away."),
 }
 EVALUATION_FLAGS = {
-    "validate_on": _text(None, "Split for validation. Unset: the valid phase reads --test_on."),
+    "validate_on": _text(None, "Split for validation. Unset: a pose dataset's valid split, or else --test_on."),
     "test_on": _text("test", "Split for testing."),
-    "batch_size_test": _integer(None, 1, "Examples in a validation or test batch. Unset: --batch_size."),
+    "batch_size_test": _integer(
+        None, 1, "Examples in a validation or test batch. Unset: --batch_size; for poses, 110."
+    ),
 }
 STREAM_FLAGS = {
-    "epochs": _integer(None, 1, "Make training one stream of this many passes. Unset: a pass each iteration."),
+    "epochs": _real(
+        None, 0, None, "Make training one stream of this many passes; 0 is endless. Unset: a pass each iteration."
+    ),
     "start_step": _integer(0, 0, "Resume the training stream at this batch. Needs --epochs."),
+    "n_done_steps": _integer(0, 0, "MeTRAbs's name for --start_step."),
     "shard_index": _integer(0, 0, "This worker's slice of every global batch."),
     "shard_count": _integer(1, 1, "Number of such workers."),
 }
@@ -156,11 +168,59 @@ FEATURE_FLAGS = {
     "test_share": _real(0.2, 0, 1, "The share that --holdout gives to test."),
     "validation_share": _real(0, 0, 1, "The share that it gives to validation."),
 }
+MIXING_FLAGS = {
+    "train_mixed": _switch(True, "Pair each 3D training batch with a 2D one."),
+    "dataset2d": _text("mpii", "The 2D stream: mpii, coco, or several with their rows, as in mpii:16,coco:16."),
+    "manual_dir_2d": _text(None, "Its folder, or one that holds it by name. Unset: --manual_dir."),
+    "train_on_2d": _text("trainval", "Its split."),
+    "batch_size_2d": _integer(32, 1, "Examples in its global batch."),
+    "keep_joints_2d": _commas("Names of its joints to keep. Unset: all."),
+}
+SUBJECT_FLAGS = {
+    "train_subjects": _list("Numbers of the subjects to train on. Unset: the usual ones that no other list has."),
+    "valid_subjects": _list("The same for validation."),
+    "test_subjects": _list("The same for testing."),
+}
+CROP_FLAGS = {
+    "keypoints_only": _switch(False, "Leave the images out. A motion dataset is then seen by random cameras."),
+    "train_frame_step": _integer(1, 1, "Train on every this many frames of a video."),
+    "test_frame_step": _integer(1, 1, "The same for validation and testing."),
+    "multiepoch_test": _switch(False, "Go through the test data --epochs times."),
+    "proc_side": _integer(256, 2, "The crops' side in pixels."),
+}
+IMAGE_FLAGS = {
+    "missing_images": _one_of(["error", "drop"], "What becomes of examples whose image file is absent."),
+    "antialias_train": _integer(1, 1, "Render training crops at this many times their side, and average."),
+    "antialias_test": _integer(4, 1, "The same for the other phases."),
+    "image_interpolation_train": _one_of(["nearest", "linear"], "How training crops are sampled."),
+    "image_interpolation_test": _one_of(["linear", "nearest"], "How the others are."),
+    "reduced_decode": _switch(True, "Decode a JPEG smaller where the crop shrinks it twice or more."),
+}
+GEOMETRY_FLAGS = {
+    "test_aug": _switch(False, "Augment validation and test examples too, but never flip them."),
+    "geom_aug": _switch(True, "Shift, zoom, roll and flip."),
+    "shift_aug": _real(10, 0, 100, "The most shift, in percent of the box."),
+    "scale_aug_up": _real(25, 0, None, "The most zoom in, in percent."),
+    "scale_aug_down": _real(25, 0, 99, "The most zoom out, in percent."),
+    "rot_aug": _real(20, 0, 180, "The most roll, in degrees."),
+    "full_rot_aug_prob": _real(0, 0, 1, "The odds of rolling by up to 180 degrees instead."),
+    "partial_visibility": _switch(False, "Show only a part of every box, in every phase."),
+    "partial_visibility_prob": _real(0, 0, 1, "The odds of that when augmenting."),
+}
+APPEARANCE_FLAGS = {
+    "color_aug": _switch(True, "Change brightness, contrast, hue and saturation."),
+    "occlude_aug_prob": _real(0.7, 0, 1, "The odds of erasing or of pasting, whichever a coin picks."),
+    "occlude_aug_scale": _real(0.8, 0, 3, "Multiplies their size."),
+    "occluders_dir": _text(None, "Folder of cut-outs with alpha. Unset: nothing is pasted."),
+    "background_aug_prob": _real(0, 0, 1, "The odds of a new background, for examples with a mask."),
+    "backgrounds_dir": _text(None, "Folder of photos for that."),
+}
+POSE_FLAGS = MIXING_FLAGS | SUBJECT_FLAGS | CROP_FLAGS | IMAGE_FLAGS | GEOMETRY_FLAGS | APPEARANCE_FLAGS
 MOTION_SOURCE_FLAGS = AMASS_FLAGS | BVH_FLAGS | CLIP_FLAGS
 MOTION_FLAGS = MOTION_SOURCE_FLAGS | WINDOW_FLAGS | FEATURE_FLAGS
 # What describes an event dataset's training batches, and any dataset's.
 EVENT_FLAGS = SOURCE_FLAGS | FRAMING_FLAGS | BATCH_FLAGS | LENGTH_FLAGS
-DATASET_FLAGS = EVENT_FLAGS | MOTION_FLAGS
+DATASET_FLAGS = EVENT_FLAGS | MOTION_FLAGS | POSE_FLAGS
 ALL_FLAGS = DATASET_FLAGS | SEQUENCE_FLAGS | EVALUATION_FLAGS | STREAM_FLAGS
 # What `--help=topic` lists.
 TOPICS = {
@@ -168,4 +228,6 @@ TOPICS = {
     "lengths": LENGTH_FLAGS,
     "clips": MOTION_SOURCE_FLAGS,
     "windows": WINDOW_FLAGS | FEATURE_FLAGS,
+    "poses": MIXING_FLAGS | SUBJECT_FLAGS | CROP_FLAGS | IMAGE_FLAGS,
+    "augment": GEOMETRY_FLAGS | APPEARANCE_FLAGS,
 }

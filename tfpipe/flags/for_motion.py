@@ -9,6 +9,7 @@ from tfpipe.flags.batching import schedule, training_options
 from tfpipe.flags.definitions import AMASS_FLAGS, BVH_FLAGS, FEATURES, FRAMING_FLAGS, MOTION_DATASETS, WINDOW_FLAGS
 from tfpipe.flags.values import changed, number, pairs, refuse, split
 from tfpipe.motion import unoc
+from tfpipe.motion.clip_store import Clips
 from tfpipe.motion.composition import Feature, as_feature
 from tfpipe.motion.modifiers import RULES
 from tfpipe.motion.sources import InMemory, Source
@@ -36,7 +37,7 @@ def dataset(value: dict[str, Any], phase: str, as_supervised: bool) -> Any:
     inputs = _features(value, given, value["replace_occluded"])
     same = wanted == given and value["replace_occluded"] is None
     odds = value["random_occlusion"]
-    clips = motion.clips(source(value), cache_dir=value["cache_dir"], rebuild=value["rebuild_cache"])
+    clips = stored_clips(value)
     return motion.load(
         clips,
         cut,
@@ -44,12 +45,16 @@ def dataset(value: dict[str, Any], phase: str, as_supervised: bool) -> Any:
         inputs,
         inputs if same else _features(value, wanted, None),
         split=split(value, phase),
-        holdout=_holdout(value, has_splits=training_split(clips.catalogue, None) == "train"),
+        holdout=holdout(value, clips),
         occlusion=motion.RandomOcclusion(abs(odds), value["seed"], add=odds < 0) if odds else None,
         as_supervised=as_supervised,
         rebuild=value["rebuild_cache"],
         **training_options(value, phase),
     )
+
+
+def stored_clips(value: dict[str, Any]) -> Clips:
+    return motion.clips(source(value), cache_dir=value["cache_dir"], rebuild=value["rebuild_cache"])
 
 
 def source(value: dict[str, Any]) -> Source:
@@ -119,9 +124,10 @@ def _cut(value: dict[str, Any], phase: str) -> Cut:
     )
 
 
-def _holdout(value: dict[str, Any], has_splits: bool) -> Holdout:
+def holdout(value: dict[str, Any], clips: Clips) -> Holdout:
     """Clips that have no splits of their own, and of which `train` is asked, lose their ends to the test."""
     shares = value["test_share"], value["validation_share"]
+    has_splits = training_split(clips.catalogue, None) == "train"
     by_split = all(name in SPLIT_NAMES for name in value["train_on"].lower().split("+"))
     if value["holdout"] is None and (has_splits or not by_split):
         refuse(value, ["test_share", "validation_share"], "needs --holdout: without it, the clips are chosen by name")

@@ -1,21 +1,27 @@
 """Reads parsed flags into a plain dict, and checks its entries."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from absl import flags
 
 from tfpipe import _options
-from tfpipe.flags.definitions import ALL_FLAGS, SOURCE_FLAGS
+from tfpipe.flags.definitions import ALL_FLAGS, MOTION_DATASETS, POSE_DATASETS, SOURCE_FLAGS
 
 SPLIT_FLAGS = {"train": "train_on", "valid": "validate_on", "test": "test_on"}
+
+
+class Values(dict[str, Any]):
+    """Every flag's value. `given` names those that the user set, even if to the default."""
+
+    given: Collection[str] = ()
 
 
 def prefix_of(flag: flags.Flag) -> str | None:
     return getattr(flag, "tfpipe_prefix", None)
 
 
-def read(flag_values: flags.FlagValues, prefix: str | None) -> dict[str, Any]:
+def read(flag_values: flags.FlagValues, prefix: str | None) -> Values:
     """Reads the flags once. Nothing past this point sees them."""
     defined = {prefix_of(flag_values[name]) for name in flag_values} - {None}
     if prefix is None and len(defined) == 1:
@@ -27,10 +33,16 @@ def read(flag_values: flags.FlagValues, prefix: str | None) -> dict[str, Any]:
         raise flags.UnparsedFlagAccessError(
             "The flags are not parsed yet: build datasets inside absl's app.run(main), or call FLAGS(argv) first."
         )
-    values = {name: definition.default for name, definition in ALL_FLAGS.items()}
-    for name in values:
-        if (full := f"{prefix}{name}") in flag_values and prefix_of(flag_values[full]) == prefix:
-            values[name] = flag_values[full].value
+    named = {name: flag_values[full] for name in ALL_FLAGS if (full := f"{prefix}{name}") in flag_values}
+    ours = {name: flag for name, flag in named.items() if prefix_of(flag) == prefix}
+    values = Values({name: ours[name].value if name in ours else each.default for name, each in ALL_FLAGS.items()})
+    values["data_format"] = {"NHWC": "channels_last", "NCHW": "channels_first"}.get(
+        values["data_format"], values["data_format"]
+    )
+    values.given = [name for name, flag in ours.items() if not flag.using_default_value]
+    # A file from `append_flags_into_file` sets every flag that has a value, and so says nothing by setting one.
+    if all(flag.present or flag.value is None for flag in ours.values()):
+        values.given = changed(values, values.given)
     return values
 
 
@@ -38,6 +50,31 @@ def refuse(value: dict[str, Any], names: Iterable[str], why: str) -> None:
     """Raises for a flag that was changed but would have no effect."""
     for name in changed(value, names):
         raise ValueError(f"--{name} {why}.")
+
+
+def refuse_given(value: Values, names: Iterable[str], why: str) -> None:
+    """Raises for a flag that cannot apply to the dataset, whatever it was set to."""
+    for name in names:
+        if name in value.given:
+            raise ValueError(f"--{name} {why}.")
+
+
+def family(value: dict[str, Any]) -> str:
+    """Returns which pipeline serves `--dataset`: `"events"`, `"motion"` or `"pose"`."""
+    name = source(value)["name"]
+    if name in MOTION_DATASETS:
+        return "pose" if value["keypoints_only"] else "motion"
+    return "pose" if next(iter(datasets(name, "dataset"))) in POSE_DATASETS else "events"
+
+
+def datasets(text: str, flag: str) -> dict[str, int | None]:
+    """Returns the names in `h36m,3dpw` or `h36m:24,3dpw:8`, each with its rows."""
+    entries = [entry.replace("=", ":").partition(":") for entry in text.split(",")]
+    names = [name.strip().lower().replace("-", "_") for name, _, _ in entries]
+    counts = [number(flag, rows.strip(), "h36m:24,3dpw:8") if colon else None for _, colon, rows in entries]
+    if len(set(names)) < len(names) or 0 < counts.count(None) < len(counts):
+        raise ValueError(f"--{flag}={text} must name each dataset once, and give rows for all or for none.")
+    return dict(zip(["mpi_inf_3dhp" if name == "3dhp" else name for name in names], counts, strict=True))
 
 
 def changed(value: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:

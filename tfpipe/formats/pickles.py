@@ -71,6 +71,8 @@ def _array(value: Any) -> np.ndarray:
     kind = type(value).__name__
     if isinstance(value, int | float):
         return np.array(value)
+    if isinstance(value, list | tuple):
+        return np.array([_array(each) for each in value])
     if not isinstance(value, _Inert):
         raise TypeError(f"it is a {kind}")
     if kind == "_reconstruct":

@@ -35,6 +35,17 @@ def fold_each(key: int, values: np.ndarray) -> np.ndarray:
 
 
 @jit
+def uniform(seeds: np.ndarray, purpose: int, count: int) -> np.ndarray:
+    """Returns float64 `[B, count]` in [0, 1) from uint64 `seeds`. Each purpose has draws of its own."""
+    result = np.empty((len(seeds), count))
+    for row in range(len(seeds)):
+        key = fold(np.int64(seeds[row]), purpose)  # type: ignore[arg-type]
+        for i in range(count):
+            result[row, i] = (fold(key, i) & (2**53 - 1)) / 2**53
+    return result
+
+
+@jit
 def shuffled(position: int, count: int, key: int) -> int:
     """Returns the item at `position` in a shuffle of `range(count)`, without making the shuffle.
 

@@ -60,6 +60,14 @@ class Clips(Sequence[Clip]):
         }
         return Clip(**{"positions": None} | about | arrays)
 
+    def positions(self, numbers: np.ndarray, frames: np.ndarray, joints: int) -> np.ndarray:
+        """Returns float32 `[B, joints, 3]`: one frame of each of these clips. `joints` is the number that they have."""
+        values, starts, lengths, _ = self._store.arrays["positions"]
+        places = self._places[numbers]
+        for number in numbers[lengths[places] == 0]:
+            self[number].need("positions")
+        return values[(starts[places] + frames * 3 * joints)[:, None] + np.arange(3 * joints)].reshape(-1, joints, 3)
+
 
 def clips(source: Any, *, cache_dir: Folder = None, rebuild: bool = False) -> Clips:
     """Returns a source's clips, as a sequence that also takes ids. The arguments are those of `load`."""

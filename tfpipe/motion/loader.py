@@ -122,9 +122,9 @@ def load(
         arrangement = supervised.Supervised.choose(
             specs, keys, set(wanted) if isinstance(targets, Mapping) else "targets"
         )
-    return bridge.to_dataset(
+    return bridge.Loader(
         layout.plan, fill, specs, arrangement, balance=balance, widths=layout.widths, together=together
-    )
+    ).dataset()
 
 
 def _fields(

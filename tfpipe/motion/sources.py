@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfpipe import _options
+from tfpipe import _files, _options
 from tfpipe.errors import DataError, DataWarning, some
 from tfpipe.formats import amass_subsets, archives, occlusions
 from tfpipe.formats.archives import Member
@@ -153,7 +153,7 @@ class Lmdb(Source):
             for index, record in enumerate(lmdb_file.read(file)):
                 yield _smpl_entry(record, index, amass_subsets.locate(record["id"])[0], self.up)
 
-        return Contents([str(file), self.up], _stamp(file), lmdb_file.count(file), entries)
+        return Contents([str(file), self.up], _files.stamp(file), lmdb_file.count(file), entries)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -196,11 +196,11 @@ class Bvh(Source, bvh.BvhOptions):
                 archives.file_member(path) for path in (root, root.with_name(occlusions.FILE_NAME)) if path.exists()
             ]
         elif root.name.lower().endswith(archives.SUFFIXES):
-            return Contents(key, _stamp(root), None, unpacked)
+            return Contents(key, _files.stamp(root), None, unpacked)
         else:
             raise DataError(f"{root}: it is no .bvh file, folder or archive. For another format, name its source.")
         files, masks = self._choose(root, members)
-        state = {member.name: _stamp(member.root / member.name) for member in [*files, *masks.values()]}
+        state = {member.name: _files.stamp(member.root / member.name) for member in [*files, *masks.values()]}
         return Contents(key, state, len(files), functools.partial(self._entries, files, masks))
 
     def _choose(self, root: Path, members: list[Member]) -> tuple[list[Member], dict[str, Member]]:
@@ -302,9 +302,3 @@ def _smpl_entry(record: Mapping[str, Any], index: int, subset: str, up: str) -> 
     return Entry(
         smpl.to_clip(**fields, positions=record.get("joints"), up=up), index, subset, amass_subsets.split_of(subset)
     )
-
-
-def _stamp(path: Path) -> list[int]:
-    """The change time also catches an edit that puts the modification time back."""
-    status = path.stat()
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]

@@ -93,13 +93,13 @@ def load(
         check_size((*widths[name].largest, *field.row_shape), field.values.dtype) for name, field in ragged.items()
     )
     together = bridge.batches_per_call(plan, batch_bytes, len(columns) + 2 * len(ragged))
+    fillers = {name: columns_lib.pad_value(name, f.values.dtype, pad_values.get(name)) for name, f in ragged.items()}
     padders, spare = [], schedule.spare_buffers() + 2 * together
     for name, field in ragged.items():
         options.check_free(columns, [f"{name}_length", f"{name}_mask"])
         specs |= bridge.padded_specs(name, _spec((widths[name].static, *field.row_shape), field.values.dtype))
-        value = columns_lib.pad_value(name, field.values.dtype, pad_values.get(name))
         keep = keep_steps if name in aligned else None
-        padders.append(_padder(name, field, lengths[name], value, widths[name], keep, spare))
+        padders.append(_padder(name, field, lengths[name], fillers[name], widths[name], keep, spare))
     shapes: dict[str, tuple[int | None, ...]] = {}
     if spans is not None:
         pointed = widths[spans.of or ""]
@@ -121,9 +121,16 @@ def load(
     marked = {*max_lengths, *pad_values, *(aligned if named or needs_lead else ())}
     vectors = [name for name, field in ragged.items() if name not in marked and np.ptp(field.lengths) == 0]
     arrangement = supervised.Supervised.choose(specs, inputs, targets, shapes, vectors) if as_supervised else None
-    return bridge.to_dataset(
-        plan, fill, specs, arrangement, balance=balance, widths=widths[leads[0]] if leads else None, together=together
-    )
+    return bridge.Loader(
+        plan,
+        fill,
+        specs,
+        arrangement,
+        balance=balance,
+        widths=widths[leads[0]] if leads else None,
+        together=together,
+        pad_values=fillers,
+    ).dataset()
 
 
 def _name(example: int) -> str:

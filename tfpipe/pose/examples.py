@@ -1,0 +1,332 @@
+"""Annotated people, held as arrays."""
+
+import copy
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from tfpipe.errors import DataError, DataWarning
+from tfpipe.formats import annotations
+from tfpipe.kernels.ragged import Ragged
+from tfpipe.pose.camera import Camera
+from tfpipe.pose.joints import as_joint_set
+from tfpipe.pose.source import Rows, Source, boxes_around, repeated
+
+# Checks go through this many examples at a time, so that their temporary arrays stay small.
+_CHUNK = 1 << 14
+_PER_EXAMPLE = ("image_paths", "boxes", "coords3d", "coords2d", "camera_ids", "activity_names", "scene_names")
+# Calibration is good to a few pixels. A wrong unit or convention moves joints by most of the box.
+_PIXELS, _SHARE_OF_BOX, _SHARE_OF_EXAMPLES = 5, 0.05, 0.01
+
+
+class Examples(Source):
+    """N people in images, with 3D joints and cameras, or with 2D joints. Unknown joints are NaN.
+
+    With both kinds of joints, the 3D ones must project onto the 2D ones, which catches wrong units and conventions.
+
+    Args:
+        image_paths: N paths, or None for keypoints without images.
+        boxes: `[N, 4]`: left, top, width and height in pixels. Where None or NaN, the joints' extent times 1.15.
+        joint_names: J names, or a `JointSet`.
+        coords3d: `[N, J, 3]` in the world, in millimetres.
+        cameras: one `Camera` for all; or a list or array of them, one an example or as `camera_ids` says.
+        coords2d: `[N, J, 2]` in pixels; or `[N, J, 3]`, where a third value of 0 marks an unknown joint.
+        masks: N foreground masks for background replacement: paths of images, `[H, W]` arrays, COCO polygons or
+            run-length codes, or None.
+        activity_names, scene_names: N labels for grouping results.
+        image_dir: goes before every path.
+    """
+
+    _images_found = False
+
+    def __init__(
+        self,
+        image_paths: Any,
+        boxes: Any,
+        joint_names: Any,
+        coords3d: Any = None,
+        cameras: Any = None,
+        coords2d: Any = None,
+        *,
+        camera_ids: Any = None,
+        masks: Any = None,
+        activity_names: Any = None,
+        scene_names: Any = None,
+        image_dir: str | os.PathLike[str] = "",
+    ) -> None:
+        self.joints = as_joint_set(joint_names)
+        if (coords3d is None) != (cameras is None) or (coords3d is None and coords2d is None):
+            raise ValueError("Examples needs coords3d together with cameras, or else coords2d.")
+        self.coords3d = _points("coords3d", coords3d, len(self.joints), 3, None)
+        self.coords2d = _points("coords2d", coords2d, len(self.joints), 2, None if coords3d is None else len(coords3d))
+        count = len(coords2d if coords3d is None else coords3d)
+        self.cameras, self.camera_ids = _cameras(cameras, camera_ids, count)
+        self.image_paths = _texts("image_paths", image_paths, count)
+        self.activity_names = _texts("activity_names", activity_names, count)
+        self.scene_names = _texts("scene_names", scene_names, count)
+        self.image_dir = os.fsencode(os.path.expanduser(image_dir))
+        self._masks = _masks(masks, count)
+        self.boxes = np.full((count, 4), np.nan) if boxes is None else np.array(boxes, np.float64)
+        if self.boxes.shape != (count, 4):
+            raise ValueError(f"boxes must be [{count}, 4], one for each example, not {list(self.boxes.shape)}.")
+        self.is_3d, self.has_images, self.has_masks = coords3d is not None, image_paths is not None, bool(self._masks)
+        self._complete_boxes()
+        if self.is_3d:
+            self._check_3d()
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    def __repr__(self) -> str:
+        return f"<Examples: {len(self):,} with {len(self.joints)} {'3D' if self.is_3d else '2D'} joints>"
+
+    @property
+    def joint_names(self) -> Sequence[str]:
+        return self.joints.names
+
+    def __getitem__(self, which: Any) -> "Examples":
+        """Returns some examples, by a slice, indices or a mask."""
+        part, which = copy.copy(self), which if isinstance(which, slice) else np.atleast_1d(which)
+        for name in _PER_EXAMPLE:
+            if getattr(self, name) is not None:
+                setattr(part, name, getattr(self, name)[which])
+        if self._masks:
+            part._masks = self._masks._replace(starts=self._masks.starts[which], lengths=self._masks.lengths[which])
+        return part
+
+    def with_joints(self, names: Any) -> "Examples":
+        """Returns these joints in this order, matched by name. Takes names or a `JointSet`."""
+        other, chosen = copy.copy(self), self.joints.indices(names)
+        other.joints = self.joints.select(names)
+        other.coords3d, other.coords2d = (None if c is None else c[:, chosen] for c in (self.coords3d, self.coords2d))
+        return other
+
+    def with_suffix(self, suffix: str) -> "Examples":
+        """Renames all joints, so that they get columns of their own in a mixture."""
+        other = copy.copy(self)
+        other.joints = self.joints.with_suffix(suffix)
+        return other
+
+    def rows(self, ids: np.ndarray, seeds: np.ndarray) -> Rows:
+        labels = [
+            repeated(b"unknown", len(ids)) if n is None else n[ids].astype(object)
+            for n in (self.activity_names, self.scene_names)
+        ]
+        masks = np.array([self._masks.get(i).tobytes() if self._masks else b"" for i in ids], object)
+        coords = (self.coords3d if self.is_3d else self.coords2d)[ids].astype(np.float64)
+        cameras = self.cameras[self.camera_ids[ids]] if self.is_3d else None
+        return Rows(self._paths(ids), self.boxes[ids], coords, cameras, masks, *labels)
+
+    def with_images(self, missing: str) -> "Examples":
+        if self._images_found:
+            return self
+        absent = np.zeros(len(self), np.bool_)
+        listed: dict[bytes, set[bytes]] = {}
+        for ids in tqdm(list(self._chunks()), "Looking for the images", leave=False, delay=1):
+            paths = self._paths(ids).tolist()
+            places = [path.rpartition(b"/") for path in paths]
+            # One listing a folder is far quicker than a call a file. Only the present chunk's are kept.
+            listed = {
+                key: listed.get(key) or _files(key or b".") for key in {folder + slash for folder, slash, _ in places}
+            }
+            absent[ids] = [
+                name not in listed[folder + slash] and not os.path.isfile(folder + slash + name)
+                for folder, slash, name in places
+            ]
+        found = self[~absent] if absent.any() else copy.copy(self)
+        found._images_found = True
+        if not absent.any():
+            return found
+        first = [os.fsdecode(path) for path in dict.fromkeys(self._paths(np.flatnonzero(absent)[:99]))]
+        which = f"{absent.sum():,} of {len(self):,} examples have no image file, such as {', '.join(first[:3])}"
+        if missing == "error" or absent.all():
+            cure = "Check the folder" + ("." if absent.all() else ", or set missing_images='drop'.")
+            raise DataError(f"{first[0]}: {which}. {cure}")
+        warnings.warn(f"{which}. They are left out.", DataWarning, stacklevel=4)
+        return found
+
+    def pixels(self, ids: Any) -> np.ndarray:
+        """Returns `[K, J, 2]` in the images: the 3D joints' projections, if there are any."""
+        return self.cameras[self.camera_ids[ids]].project(self.coords3d[ids]) if self.is_3d else self.coords2d[ids]
+
+    def _paths(self, ids: np.ndarray) -> np.ndarray:
+        if self.image_paths is None:
+            return repeated(b"", len(ids))
+        start = os.path.join(self.image_dir, b"")
+        return np.array([path if path[:1] == b"/" else start + path for path in self.image_paths[ids].tolist()], object)
+
+    def _chunks(self) -> Iterator[np.ndarray]:
+        return (np.arange(start, min(start + _CHUNK, len(self))) for start in range(0, len(self), _CHUNK))
+
+    def _name(self, example: int) -> str:
+        return f"example {example}" + (
+            f" ({os.fsdecode(self._paths(np.array([example]))[0])})" if self.has_images else ""
+        )
+
+    def _complete_boxes(self) -> None:
+        for ids in self._chunks():
+            if len(lacking := ids[np.isnan(self.boxes[ids]).all(axis=1)]):
+                self.boxes[lacking] = boxes_around(self.pixels(lacking))
+        sound = (
+            np.isfinite(self.boxes).all(axis=1) & (self.boxes[:, 2:].min(axis=1) >= 0) & self.boxes[:, 2:].any(axis=1)
+        )
+        if not sound.all():
+            example = int(sound.argmin())
+            raise ValueError(
+                f"The box of {self._name(example)} is {self.boxes[example].tolist()}. It must be left, top, width and "
+                "height, or come from two or more joints in front of the camera."
+            )
+
+    def body_size(self) -> float:
+        """Returns the median of the 3D joints' largest extent, over a sample of the examples."""
+        sample = self.coords3d[:: len(self) // 1000 + 1]
+        extents = (np.fmax.reduce(sample, axis=1) - np.fmin.reduce(sample, axis=1)).max(axis=1)
+        return float(np.median(extents[extents > 0])) if (extents > 0).any() else np.nan
+
+    def _check_3d(self) -> None:
+        if self.coords2d is not None:
+            errors = self.reprojection_errors(self.coords2d)
+            wrong = errors > np.maximum(_PIXELS, _SHARE_OF_BOX * self.boxes[:, 2:].max(axis=1))
+            if wrong.any():
+                example = int(wrong.argmax())
+                by = (
+                    f"{errors[example]:,.0f} pixels from"
+                    if np.isfinite(errors[example])
+                    else "behind the camera, unlike"
+                )
+                which = (
+                    f"In {wrong.sum():,} of {len(self):,} examples the reprojection fails: the 3D joints of "
+                    f"{self._name(example)} are {by} the 2D ones."
+                )
+                if wrong.mean() > _SHARE_OF_EXAMPLES:
+                    raise ValueError(
+                        f"{which} Check the units (millimetres), and that the camera is X_camera = R (X - position)."
+                    )
+                warnings.warn(which, DataWarning, stacklevel=3)
+        if (size := self.body_size()) < 10:
+            warnings.warn(
+                f"The 3D joints span about {size:.2g}. They must be in millimetres.", DataWarning, stacklevel=3
+            )
+
+    def reprojection_errors(self, pixels: np.ndarray) -> np.ndarray:
+        """Returns `[N]`: the mean distance of the projected joints from `[N, J, 2]`, and inf if any is behind."""
+        errors = np.zeros(len(self))
+        for ids in self._chunks():
+            known = np.isfinite(self.coords3d[ids]).all(axis=2) & np.isfinite(pixels[ids]).all(axis=2)
+            distances = np.nan_to_num(np.linalg.norm(self.pixels(ids) - pixels[ids], axis=2), nan=np.inf, posinf=np.inf)
+            errors[ids] = np.where(known, distances, 0).sum(axis=1) / np.maximum(known.sum(axis=1), 1)
+        return errors
+
+
+def concatenate(parts: Sequence[Examples]) -> Examples:
+    """Joins examples that came from one reader, and so have the same joints and the same kinds of arrays."""
+    if len(parts) == 1:
+        return parts[0]
+    whole = copy.copy(parts[0])
+    for name in _PER_EXAMPLE:
+        if getattr(whole, name) is not None:
+            setattr(whole, name, np.concatenate([getattr(part, name) for part in parts]))
+    if any(part.image_dir != whole.image_dir for part in parts):
+        folders = [os.path.join(os.path.abspath(part.image_dir), b"") for part in parts]
+        whole.image_paths = np.concatenate(
+            [np.strings.add(f, p.image_paths) for f, p in zip(folders, parts, strict=True)]
+        )
+    lengths = list(map(len, parts))
+    if whole.is_3d:
+        whole.cameras = Camera.stack([part.cameras for part in parts])
+        whole.camera_ids += np.repeat(np.cumsum([0] + [len(part.cameras.position) for part in parts[:-1]]), lengths)
+    masks = [
+        part._masks or Ragged(np.empty(0, np.uint8), none := np.zeros(len(part), np.int64), none, ()) for part in parts
+    ]
+    values, starts, sizes = (np.concatenate([each[field] for each in masks]) for field in range(3))
+    starts += np.repeat(np.cumsum([0] + [len(each.values) for each in masks[:-1]]), lengths)
+    whole._masks, whole.has_masks = Ragged(values, starts, sizes, ()) if len(values) else None, bool(len(values))
+    return whole
+
+
+def _points(name: str, values: Any, joints: int, axes: int, count: int | None) -> Any:
+    if values is None:
+        return None
+    array = np.asarray(values)
+    array = array if array.dtype.kind == "f" else array.astype(np.float64)
+    if array.ndim == 3 and axes == 2 and array.shape[2] == 3:
+        array = np.where(array[..., 2:] > 0, array[..., :2], np.nan)
+    if array.shape[1:] != (joints, axes) or count not in (None, len(array)):
+        raise ValueError(
+            f"{name} must be [{count or 'N'}, {joints}, {axes}] for these joint_names, not {list(array.shape)}."
+        )
+    return array
+
+
+def _cameras(cameras: Any, ids: Any, count: int) -> tuple[Any, Any]:
+    if cameras is None:
+        return None, None
+    if not isinstance(cameras, Camera):
+        if (
+            not isinstance(cameras, Sequence | np.ndarray)
+            or not all(isinstance(each, Camera) for each in cameras)
+            or not len(cameras)
+        ):
+            raise TypeError(f"cameras={cameras!r:.80} is not allowed: use a pose.Camera or a list of them.")
+        # A list with one entry an example repeats a few cameras many times.
+        distinct = {id(each): each for each in cameras}
+        places = {key: place for place, key in enumerate(distinct)}
+        table, entries = Camera.stack(list(distinct.values())), np.array([places[id(each)] for each in cameras])
+    else:
+        table = cameras.as_array()
+        entries = np.arange(len(table.position))
+    if ids is None and len(entries) not in (1, count):
+        raise ValueError(
+            f"There are {len(entries):,} cameras for {count:,} examples: give one, one each, or camera_ids."
+        )
+    ids = np.arange(count) % len(entries) if ids is None else np.asarray(ids)
+    if ids.shape != (count,) or ids.dtype.kind not in "iu" or ((ids < 0) | (ids >= len(entries))).any():
+        raise ValueError(f"camera_ids must be {count:,} integers from 0 to {len(entries) - 1}.")
+    return table, entries[ids]
+
+
+def _texts(name: str, values: Any, count: int) -> Any:
+    if values is None:
+        return None
+    if isinstance(values, str | bytes | os.PathLike) or len(values) != count:
+        raise ValueError(f"{name} must be a list of {count:,}, one for each example.")
+    if isinstance(values, np.ndarray) and values.dtype.kind == "S":
+        return values
+    return np.array(list(map(os.fsencode, values)), np.bytes_)
+
+
+def _masks(masks: Any, count: int) -> Ragged | None:
+    if masks is None:
+        return None
+    if not isinstance(masks, dict):
+        masks = annotations.packed(map(_plain_mask, masks))
+    lengths = masks["mask_lengths"]
+    if len(lengths) != count:
+        raise ValueError(f"masks must be a list of {count:,}, one for each example or None.")
+    return Ragged(masks["mask_bytes"], np.cumsum(lengths) - lengths, lengths, ()) if lengths.any() else None
+
+
+def _plain_mask(mask: Any) -> Any:
+    if isinstance(mask, np.ndarray):
+        # As runs down the columns, which is far smaller than the array.
+        edges = np.flatnonzero(np.diff(mask.T.ravel() > 0, prepend=False))
+        return {"size": mask.shape, "counts": np.diff([0, *edges, mask.size]).tolist()}
+    if isinstance(mask, dict) and isinstance(mask.get("counts"), bytes):
+        return mask | {"counts": mask["counts"].decode()}
+    if isinstance(mask, str | os.PathLike):
+        if not os.path.isfile(mask):
+            raise DataError(f"{mask}: there is no such mask file.")
+        return os.fspath(mask)
+    return mask
+
+
+def _files(folder: bytes) -> set[bytes]:
+    try:
+        with os.scandir(folder) as entries:
+            return {entry.name for entry in entries if entry.is_file()}
+    except OSError:
+        return set()

@@ -1,0 +1,198 @@
+"""Batches of 3D-labelled crops, paired with batches of 2D-labelled ones."""
+
+import dataclasses
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfpipe import _options
+from tfpipe._threads import default_workers
+from tfpipe.core import mixing, supervised
+from tfpipe.core.bridge import Loader
+from tfpipe.core.plan import Plan, Step
+from tfpipe.core.schedule import Schedule, check_schedule
+from tfpipe.core.sections import Sections, Steps
+from tfpipe.errors import DataWarning
+from tfpipe.kernels.buffers import check_size
+from tfpipe.pose import geometry
+from tfpipe.pose.augment import Augment
+from tfpipe.pose.painter import Look, Painter
+from tfpipe.pose.streams import Joined, Stream
+
+_DEFAULT_ROWS_2D = 32
+_MASKS = {
+    "coords3d_true": "joint_validity_mask",
+    "coords2d_true": "joint_validity_mask",
+    "coords2d_true2d": "joint_validity_mask2d",
+}
+
+
+def load(
+    examples3d: Any,
+    schedule: Schedule,
+    examples2d: Any = None,
+    batch_size_2d: int = _DEFAULT_ROWS_2D,
+    augment: Augment | None = None,
+    side: int = 256,
+    *,
+    dtype: Any = "float32",
+    data_format: str = "channels_last",
+    channels: str = "rgb",
+    antialias: int = 1,
+    interpolation: str = "linear",
+    reduced_decode: bool = True,
+    images: bool | None = None,
+    missing_images: str = "error",
+    as_supervised: bool = False,
+    inputs: Any = None,
+    targets: Any = None,
+) -> tf.data.Dataset:
+    """Returns batches with the fields of the 2020 MeTRAbs.
+
+    Args:
+        examples3d: `Examples` or `MotionViews`; a list of them, to pool; or pairs such as `[(a, 24), (b, 8)]`, for
+            exactly that many rows of each in every batch. Examples with only 2D joints give only the 2D fields.
+        schedule: batch size, order, length, shard and resume. The 2D stream follows it, and never changes the 3D one.
+        examples2d: the same, for a second stream that cycles for as long as the first lasts.
+        batch_size_2d: its global batch size. Counts, if it has them, decide that instead.
+        augment: an `Augment` for both streams, or None for none.
+        side: the crops' side S in pixels.
+        dtype: `"float32"`, from 0 to 1, or `"uint8"`.
+        data_format: `"channels_last"` or `"channels_first"`.
+        channels: `"rgb"` or `"bgr"`.
+        antialias: render at this many times the side, and average.
+        interpolation: `"linear"` or `"nearest"`.
+        reduced_decode: decode a JPEG at a half, a quarter or an eighth where the crop shrinks it at least that much.
+        images: whether batches have crops. By default they do if `examples3d` has images.
+        missing_images: `"error"`, or `"drop"` those examples with a warning. Either happens at once.
+        as_supervised: yield `(inputs, targets, weights)` for Keras. A joint's weight is 0 where it is unknown.
+        inputs, targets: as in `sequences.load`. By default the crops, and `coords3d_true` and `coords2d_true2d`.
+            Without images the inputs are the crops' 2D joints and their masks.
+
+    Returns:
+        A dataset of dicts. For B 3D examples: `x` `[B, S, S, 3]`; float32 `coords3d_true` `[B, J, 3]` in millimetres
+        in the crop's camera, `coords2d_true` `[B, J, 2]` in its pixels, `is_joint_in_fov` `[B, J]`, `inv_intrinsics`,
+        `rot_to_orig_cam` and `rot_to_world` `[B, 3, 3]` and `cam_loc` `[B, 3]`; bool `joint_validity_mask` `[B, J]`;
+        and the strings `image_path`, `activity_name` and `scene_name`. For the 2D stream: `x_2d`, `coords2d_true2d`,
+        `joint_validity_mask2d` and `image_path_2d`. Unknown joints are 0.
+    """
+    check_schedule(schedule)
+    supervised.check_unused(as_supervised, inputs=inputs, targets=targets)
+    if not isinstance(augment, Augment | None):
+        raise TypeError(f"augment={augment!r} is not allowed: use pose.Augment(), or None.")
+    _options.choice("images", images, (None, False, True))
+    _options.choice("missing_images", missing_images, ("error", "drop"))
+    look, augment = (
+        Look(side, dtype, data_format, channels, antialias, interpolation, reduced_decode),
+        augment or Augment.only(),
+    )
+    streams = {"examples3d": Stream.of(examples3d, "examples3d")}
+    flat = not all(part.is_3d for part in streams["examples3d"].parts)
+    if flat and (examples2d is not None or any(part.is_3d for part in streams["examples3d"].parts)):
+        raise ValueError("examples3d has examples without coords3d and cameras: those belong in examples2d.")
+    if examples2d is not None:
+        streams["examples2d"] = Stream.of(examples2d, "examples2d")
+    painter = None
+    if all(part.has_images for part in streams["examples3d"].parts) if images is None else images:
+        streams = {option: _with_images(stream, option, missing_images) for option, stream in streams.items()}
+        painter = _painter(look, augment, schedule, [part for stream in streams.values() for part in stream.parts])
+
+    def loader(option: str, flat: bool, plan_of: Any) -> Loader:
+        examples, counts = Joined(streams[option].parts, flat), streams[option].counts
+        if not (all(examples.sizes) if counts else any(examples.sizes)):
+            raise ValueError(f"{option} has no examples" + (" in one of its sets." if counts else "."))
+        return _loader(examples, plan_of(examples.sizes, counts), flat, augment, look, painter)
+
+    main = loader(
+        "examples3d",
+        flat,
+        lambda sizes, counts: Sections(schedule, sizes, counts) if counts else Plan(schedule, sum(sizes)),
+    )
+    if examples2d is not None:
+        main = mixing.paired(
+            main, loader("examples2d", True, lambda *given: _second_plan(schedule, batch_size_2d, *given))
+        )
+    if as_supervised:
+        main = dataclasses.replace(main, supervised=_ForKeras.of(main, inputs, targets))
+    return main.dataset()
+
+
+def _with_images(stream: Stream, option: str, missing: str) -> Stream:
+    if not all(part.has_images for part in stream.parts):
+        raise ValueError(f"{option} has no image_paths: set images=False for keypoints alone.")
+    return stream._replace(parts=[part.with_images(missing) for part in stream.parts])
+
+
+def _painter(look: Look, augment: Augment, schedule: Schedule, parts: list[Any]) -> Painter:
+    if augment.background and not any(part.has_masks for part in parts):
+        raise ValueError(f"background={augment.background} would have no effect, because no example has a mask.")
+    # Where max_unconsumed allows few batches at once, the workers share each one.
+    at_once, _ = schedule.concurrency(schedule.shard_rows)
+    return Painter(look, augment, 2 * schedule.spare_buffers(), -(-(schedule.workers or default_workers()) // at_once))
+
+
+def _second_plan(schedule: Schedule, rows: int, sizes: list[int], counts: list[int] | None) -> Sections:
+    if counts and rows not in (_DEFAULT_ROWS_2D, sum(counts)):
+        raise ValueError(f"The counts {counts} of examples2d must add up to batch_size_2d={rows}.")
+    return mixing.second_stream(schedule, sizes if counts else [sum(sizes)], counts or [rows], "batch_size_2d")
+
+
+def _loader(examples: Joined, plan: Steps, flat: bool, augment: Augment, look: Look, painter: Painter | None) -> Loader:
+    joints, image = len(examples.joints), "x_2d" if flat else "x"
+    mirror = examples.joints.mirror if augment.flip else np.arange(joints)
+    if augment.flip and joints > 1 and examples.joints.pairs is None and (mirror == np.arange(joints)).all():
+        message = "No joint's name says left or right, so flips swap none. Give pose.JointSet(names, pairs=...)."
+        warnings.warn(message, DataWarning, stacklevel=4)
+
+    def fill(step: Step) -> dict[str, np.ndarray]:
+        seeds = step.seeds()
+        rows = examples.rows(step.ids, seeds)
+        if rows.cameras is None:
+            fields, views = geometry.crop_2d(rows, seeds, augment, mirror, look.side)
+        else:
+            fields, views = geometry.crop_3d(rows, rows.cameras, seeds, augment, mirror, look.side)
+        return fields | {image: painter(rows, views, seeds)} if painter else fields
+
+    specs = _specs(joints, flat)
+    if painter:
+        check_size((plan.max_rows, *look.shape), look.dtype)
+        specs[image] = tf.TensorSpec(look.shape, look.dtype)
+    return Loader(plan, fill, specs)
+
+
+def _specs(joints: int, flat: bool) -> dict[str, tf.TensorSpec]:
+    text, mask = tf.TensorSpec((), tf.string), tf.TensorSpec([joints], tf.bool)
+    if flat:
+        return {"image_path_2d": text, "coords2d_true2d": tf.TensorSpec([joints, 2]), "joint_validity_mask2d": mask}
+    shapes = {"coords3d_true": [joints, 3], "coords2d_true": [joints, 2], "is_joint_in_fov": [joints], "cam_loc": [3]}
+    shapes |= {name: [3, 3] for name in ("inv_intrinsics", "rot_to_orig_cam", "rot_to_world")}
+    labels = dict.fromkeys(("image_path", "activity_name", "scene_name"), text) | {"joint_validity_mask": mask}
+    return {name: tf.TensorSpec(shape) for name, shape in shapes.items()} | labels
+
+
+@dataclasses.dataclass(frozen=True)
+class _ForKeras(supervised.Supervised):
+    """Joints are weighted by their masks. The rows' own weights belong to the first stream alone."""
+
+    second: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, loader: Loader, inputs: Any, targets: Any) -> "_ForKeras":
+        def present(*names: str) -> Any:
+            found = {name for name in names if name in loader.row_specs}
+            return found.pop() if len(found) == 1 else found
+
+        keypoints = present("coords2d_true", "coords2d_true2d", *_MASKS.values())
+        plain = supervised.Supervised.choose(
+            loader.row_specs,
+            (present("x", "x_2d") or keypoints) if inputs is None else inputs,
+            present("coords3d_true", "coords2d_true2d") if targets is None else targets,
+        )
+        masks = {name: _MASKS[name] for name in tf.nest.flatten(plain.targets) if name in _MASKS}
+        return cls(plain.inputs, plain.targets, masks, frozenset(loader.other_rows))
+
+    def row_weights(self, batch: Mapping[str, tf.Tensor], name: str, weighted: bool) -> tf.Tensor:
+        return super().row_weights(batch, name, weighted and name not in self.second)

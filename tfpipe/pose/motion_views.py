@@ -1,0 +1,132 @@
+"""Motion capture seen by random cameras: 3D examples without images, for models that lift 2D keypoints."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfpipe import _options, motion
+from tfpipe.core.store import Folder
+from tfpipe.formats.body_model import JOINT_NAMES
+from tfpipe.kernels import cameras, hashing
+from tfpipe.motion import splits
+from tfpipe.motion.clip import FORWARD, Clip, axis
+from tfpipe.pose.augment import Purpose, draw
+from tfpipe.pose.camera import Camera
+from tfpipe.pose.joints import SMPL22, JointSet, short_name
+from tfpipe.pose.source import Rows, Source, boxes_around, repeated
+
+_MILLIMETRES = 1000
+# The source camera only places the box. The crop's own camera follows from that, so these numbers change no field.
+_FOCAL, _CENTRE = 1000.0, 500.0
+# Many exporters name a joint after the bone that starts there, so that LeftArm is the shoulder.
+_BY_BONE = {
+    "upleg": "hip",
+    "leg": "kne",
+    "foot": "ank",
+    "shoulder": "cla",
+    "arm": "sho",
+    "forearm": "elb",
+    "hand": "wri",
+}
+_BY_BONE = {side + bone: side[0] + joint for side in ("left", "right") for bone, joint in _BY_BONE.items()}
+
+
+class MotionViews(Source):
+    """Every `stride`-th frame of some clips, each seen by a camera that the example's seed places around the body.
+
+    Args:
+        source, split, holdout, cache_dir: as in `motion.load`. Lengths must be in metres.
+        joints: a dict from the names to use to the clips' own. By default all joints, with the limbs under the short
+            names that `pose.COCO` and `pose.MPII` have.
+        distance: the least and the most millimetres from the body's centre.
+        elevation: the least and the most degrees above it. The direction around the body is any.
+        fixed: give a frame the same camera in every pass and under every seed, as evaluation needs.
+    """
+
+    is_3d, has_images = True, False
+
+    def __init__(
+        self,
+        source: Any,
+        split: str = "all",
+        *,
+        holdout: splits.Holdout = None,
+        stride: int = 1,
+        joints: Mapping[str, str] | None = None,
+        distance: Sequence[float] = (3000, 7000),
+        elevation: Sequence[float] = (-10, 30),
+        fixed: bool = False,
+        cache_dir: Folder = None,
+    ) -> None:
+        splits.check_holdout(holdout)
+        self._stride, self._fixed = _options.integer("stride", stride, 1), fixed
+        self._distance, self._elevation = (
+            _options.interval("distance", distance, 500, 1e6),
+            _options.interval("elevation", elevation, -75, 75),
+        )
+        self._clips = motion.clips(source, cache_dir=cache_dir)
+        self._spans = splits.select(self._clips.catalogue, split, holdout)
+        frames = -(-self._spans.lengths // self._stride)
+        self._ends = np.cumsum(frames)
+        self._origins = self._spans.starts - (self._ends - frames) * self._stride
+        first = self._clips[0]
+        size = float(np.ptp(first.need("positions")[0], axis=0).max())
+        if not 0.2 < size < 4:
+            raise ValueError(
+                f"{first.id} has a body of {size:.3g} units, and metres are needed: set the source's scale."
+            )
+        self._all, self._chosen = len(first.joint_names), first.indices(joints and joints.values())
+        self.joints = _joint_set(first, joints)
+        up, ahead = axis(first.up), axis(FORWARD[first.up])
+        self._axes = np.stack([ahead, np.cross(up, ahead), up])
+
+    def __len__(self) -> int:
+        return int(self._ends[-1])
+
+    def rows(self, ids: np.ndarray, seeds: np.ndarray) -> Rows:
+        spans = self._ends.searchsorted(ids, "right")
+        numbers, frames = self._spans.clips[spans], self._origins[spans] + ids * self._stride
+        world = self._clips.positions(numbers, frames, self._all)[:, self._chosen].astype(np.float64) * _MILLIMETRES
+        around, above, away = draw(
+            hashing.fold_each(0, numbers << 32 | frames) if self._fixed else seeds, Purpose.CAMERA, 3
+        )
+        azimuth, elevation = 2 * np.pi * around, np.radians(np.interp(above, (0, 1), self._elevation))
+        level = np.cos(elevation)
+        direction = np.stack([level * np.cos(azimuth), level * np.sin(azimuth), np.sin(elevation)], axis=1) @ self._axes
+        centres = np.nanmean(world, axis=1)
+        # Never so near that a joint is beside or behind the camera.
+        radii = np.fmax.reduce(np.linalg.norm(world - centres[:, None], axis=2), axis=1)
+        distance = np.maximum(np.interp(away, (0, 1), self._distance), 1.5 * radii)
+        seen = Camera(
+            cameras.intrinsics_of(np.full(len(ids), _FOCAL), _CENTRE),
+            cameras.look_along(-direction, self._axes[2]),
+            centres + distance[:, None] * direction,
+            up=self._axes[2],
+        )
+        clips = self._clips.encoded_ids[numbers]
+        paths = np.array([b"%s#%d" % each for each in zip(clips, frames.tolist(), strict=True)], object)
+        return Rows(
+            paths,
+            boxes_around(seen.project(world)),
+            world,
+            seen,
+            repeated(b"", len(ids)),
+            repeated(b"unknown", len(ids)),
+            clips,
+        )
+
+
+def _joint_set(clip: Clip, given: Mapping[str, str] | None) -> JointSet:
+    if given is None and clip.joint_names == JOINT_NAMES:
+        return SMPL22
+    if given is not None:
+        names, clip = list(given), clip.with_joints(list(given.values()))
+    elif clip.betas is not None:
+        names = [SMPL22[JOINT_NAMES.index(name)] for name in clip.joint_names]
+    else:
+        bare = [name.rpartition(":")[2] for name in clip.joint_names]
+        by_bone = _BY_BONE if {"leftforearm", "rightforearm"} & {name.lower() for name in bare} else {}
+        names = [(by_bone | {"hips": "pelv"}).get(name.lower()) or short_name(name) for name in bare]
+        names = names if len(set(names)) == len(names) else list(clip.joint_names)
+    return JointSet(names, [(parent, joint) for joint, parent in enumerate(clip.parents) if parent >= 0])

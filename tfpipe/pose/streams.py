@@ -1,0 +1,71 @@
+"""What a user gives for one stream: some examples, several sets one after another, or several with exact counts."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfpipe.pose import joints as joints_lib
+from tfpipe.pose.camera import Camera
+from tfpipe.pose.joints import JointSet
+from tfpipe.pose.source import Rows, Source
+
+
+class Stream(NamedTuple):
+    """`counts` has each part's rows in a batch, or is None where the parts are simply pooled."""
+
+    parts: list[Source]
+    counts: list[int] | None
+
+    @classmethod
+    def of(cls, given: Any, option: str) -> "Stream":
+        entries = list(given) if isinstance(given, Sequence) else [given]
+        if entries and all(isinstance(entry, Source) for entry in entries):
+            return cls(entries, None)
+        if entries and all(isinstance(e, tuple | list) and len(e) == 2 and isinstance(e[0], Source) for e in entries):
+            return cls([source for source, _ in entries], [count for _, count in entries])
+        raise TypeError(
+            f"{option}={given!r:.80} is not allowed: use pose.Examples, a list of them, or pairs with their rows in a "
+            "batch, as in [(a, 24), (b, 8)]."
+        )
+
+
+def joint_set(examples: Any) -> JointSet:
+    """Returns the joints of the batches that `load` makes of a stream. Those of several sets are united by name."""
+    return joints_lib.union([part.joints for part in Stream.of(examples, "examples").parts])
+
+
+class Joined:
+    """Sets of examples, numbered one after another. Joints are spread into the united set a batch at a time.
+
+    Args:
+        flat: give pixels, even for sets that have 3D joints.
+    """
+
+    def __init__(self, parts: Sequence[Source], flat: bool) -> None:
+        self._parts, self._flat, self.joints = parts, flat, joint_set(parts)
+        self.sizes = [len(part) for part in parts]
+        self._starts = np.cumsum([0, *self.sizes])
+        self._columns = [[self.joints.index(name) for name in part.joints] for part in parts]
+
+    def rows(self, ids: np.ndarray, seeds: np.ndarray) -> Rows:
+        owners = self._starts.searchsorted(ids, "right") - 1
+        places = [np.flatnonzero(owners == owner) for owner in np.unique(owners)]
+        found = [self._own_rows(owners[own[0]], ids[own], seeds[own]) for own in places]
+        if len(found) == 1:
+            return found[0]
+        order = np.argsort(np.concatenate(places))
+
+        def join(columns: Sequence[Any]) -> Any:
+            if columns[0] is None:
+                return None
+            return (Camera.stack(columns) if isinstance(columns[0], Camera) else np.concatenate(columns))[order]
+
+        return Rows(*map(join, zip(*found, strict=True)))
+
+    def _own_rows(self, owner: int, ids: np.ndarray, seeds: np.ndarray) -> Rows:
+        rows = self._parts[owner].rows(ids - self._starts[owner], seeds)
+        coords = rows.cameras.project(rows.coords) if self._flat and rows.cameras else rows.coords
+        spread = np.full((len(ids), len(self.joints), coords.shape[2]), np.nan)
+        spread[:, self._columns[owner]] = coords
+        return rows._replace(coords=spread, cameras=None if self._flat else rows.cameras)
