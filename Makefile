@@ -26,6 +26,7 @@ bench: $(VENV)/.installed $(PEERS)/.installed
 	$(BIN)/python benchmarks/motion_converting.py --peers=$(PEERS)/bin/python
 	$(BIN)/python benchmarks/motion_windows.py
 	$(BIN)/python benchmarks/motion_scaling.py
+	$(BIN)/python benchmarks/pose_loading.py --peers=$(PEERS)/bin/python
 
 $(PEERS)/.installed: benchmarks/peers.txt
 	$(PYTHON) -m venv $(PEERS)

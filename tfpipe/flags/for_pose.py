@@ -15,7 +15,10 @@ from tfpipe.pose.streams import Stream
 
 # MeTRAbs's defaults, for flags that the other pipelines leave unset.
 _UNSET = {"batch_size_test": 110, "max_unconsumed": 64}
-_USUAL_SUBJECTS: dict[str, Any] = {"h36m": H36M_SUBJECTS, "mpi_inf_3dhp": {"train": range(1, 9), "valid": (), "test": range(1, 7)}}
+_USUAL_SUBJECTS: dict[str, Any] = {
+    "h36m": H36M_SUBJECTS,
+    "mpi_inf_3dhp": {"train": range(1, 9), "valid": (), "test": range(1, 7)},
+}
 _FLAT = ("coco", "mpii")
 _HOLDOUT_FLAGS = ("holdout", "test_share", "validation_share")
 

@@ -16,7 +16,7 @@ def decode(text: bytes, shape: tuple[int, ...], image_path: str) -> np.ndarray:
     """Takes a mask as JSON, and returns a picture of `shape` that is opaque on the person."""
     mask = json.loads(text)
     if isinstance(mask, str):
-        channels = images.read(mask)[0][..., None].view(np.uint8)
+        channels = images.read(mask)[..., None].view(np.uint8)
         # Either the alpha channel is the mask, or anything that is not black is the person: 1 as much as 255.
         inside = (
             channels[..., 3] > 127 if (channels[..., 3] < 255).any() else _brighter_half(channels[..., :3].max(axis=2))

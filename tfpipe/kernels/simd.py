@@ -128,3 +128,26 @@ def fence(_: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(), generate
+
+
+def _word(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+    return builder.bitcast(_element(context, builder, array_type, array, index), ir.IntType(64).as_pointer())
+
+
+@intrinsic
+def read_big_endian(_: Any, array: Any, index: Any) -> Any:
+    """Returns the eight bytes of a uint8 array from `index` on, as a uint64."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bswap(builder.load(_word(context, builder, array, *arguments), align=1))
+
+    return types.uint64(array, types.intp), generate
+
+
+@intrinsic
+def write_big_endian(_: Any, array: Any, index: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.store(builder.bswap(arguments[2]), _word(context, builder, array, *arguments[:2]), align=1)
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp, types.uint64), generate

@@ -10,6 +10,7 @@ from tfpipe._jit import inlined, jit
 from tfpipe.kernels.cameras import distort
 
 VIEW = 20
+WHOLE = 1, 0, 0
 _FAR = np.float32(-1e6)
 _LANES = np.uint64(0x00FF00FF00FF00FF)
 # Indices are unsigned, which spares each access the test for a negative one.
@@ -59,20 +60,25 @@ def _locate(
 
 
 @jit
-def reach(view: np.ndarray, side: int) -> tuple[float, float]:
-    """Returns the lowest source row that a square output needs, and the fewest source pixels to one of its own."""
+def reach(view: np.ndarray, side: int) -> tuple[tuple[float, float, float, float], float]:
+    """Returns the left, top, right and bottom that a square output needs, and its finest step in source pixels."""
     xs, ys, widest, last = np.empty(side, np.float32), np.empty(side, np.float32), _widest(view), float(side - 1)
-    lowest, finest = 0.0, np.inf
-    # The map is continuous and one to one, so the lowest row is on the border. The finest may be in the middle.
+    left, top, right, bottom, finest = np.inf, np.inf, -np.inf, -np.inf, np.inf
+    # The map is continuous and one to one, so its bounds are on the border. Its finest step may be in the middle.
     for at in (0.0, last / 2, last):
         for line in ((0.0, at, 1.0, 0.0), (at, 0.0, 0.0, 1.0)):
             _locate(view, widest, line, xs, ys)
             if not ys.min() > _FAR:
-                return np.inf, 0.0
-            lowest = max(lowest, ys.max())
+                return (-np.inf, -np.inf, np.inf, np.inf), 0.0
+            left, top, right, bottom = (
+                min(left, xs.min()),
+                min(top, ys.min()),
+                max(right, xs.max()),
+                max(bottom, ys.max()),
+            )
             for i in range(1, side):
                 finest = min(finest, (xs[i] - xs[i - 1]) ** 2 + (ys[i] - ys[i - 1]) ** 2)
-    return lowest, np.sqrt(finest)
+    return (left, top, right, bottom), np.sqrt(finest)
 
 
 @inlined
@@ -93,43 +99,58 @@ def _between(a: np.uint64, b: np.uint64, share: np.uint64) -> np.uint64:
 
 
 @inlined
-def _pixel(source: np.ndarray, y: int, x: int) -> np.uint64:
-    return _spread(source[_u(y), _u(x)]) if _u(y) < _u(source.shape[0]) and _u(x) < _u(source.shape[1]) else _u(0)
+def _pixel(source: np.ndarray, y: int, x: int) -> np.uint32:
+    inside = _u(y) < _u(source.shape[0]) and _u(x) < _u(source.shape[1])
+    return source[_u(y), _u(x)] if inside else np.uint32(0)
 
 
 @jit
-def warp(source: np.ndarray, shrunk: int, view: np.ndarray, linear: bool, out: np.ndarray) -> None:
+def warp(source: np.ndarray, place: tuple[int, int, int], view: np.ndarray, linear: bool, out: np.ndarray) -> None:
     """Fills `out` in one resampling. Outside the source it is black and transparent.
 
     Args:
-        shrunk: `source` was decoded at one pixel to this many of the view's.
+        place: how many of the view's pixels go to one of `source`, and where that starts, in its own pixels.
     """
-    height, width = source.shape
-    xs, ys, widest = np.empty(out.shape[1], np.float32), np.empty(out.shape[1], np.float32), _widest(view)
-    columns, rows = np.empty(out.shape[1], np.int32), np.empty(out.shape[1], np.int32)
+    (height, width), (shrunk, left, top), count = source.shape, place, out.shape[1]
+    xs, ys, widest = np.empty(count, np.float32), np.empty(count, np.float32), _widest(view)
+    columns, rows = np.empty(count, np.int32), np.empty(count, np.int32)
+    corners, across, down = np.empty((6, count), np.uint32), np.empty(count, np.uint32), np.empty(count, np.uint32)
     # In 256ths of a pixel, and 2 pixels on, so that truncation rounds down.
     scale, offset = _f(256 / shrunk), _f(256 * (0.5 / shrunk - 0.5 + 2) + (0.5 if linear else 128))
-    right, bottom = _f(256 * (width + 3)), _f(256 * (height + 3))
+    right, bottom = _f(256 * (left + width + 3)), _f(256 * (top + height + 3))
     for v in range(len(out)):
         _locate(view, widest, (0.0, float(v), 1.0, 0.0), xs, ys)
-        for i in range(len(xs)):
+        for i in range(count):
             x, y = xs[i] * scale + offset, ys[i] * scale + offset
-            columns[i], rows[i] = np.int32(min(x, right) if x > 0 else 0), np.int32(min(y, bottom) if y > 0 else 0)
+            x, y = x if x > 0 else _f(0), y if y > 0 else _f(0)
+            column, row = np.int32(x if x < right else right), np.int32(y if y < bottom else bottom)
+            columns[i], rows[i] = (column >> 8) - 2 - left, (row >> 8) - 2 - top
+            # One weight for each channel.
+            across[i], down[i] = (column & 255) * 0x01010101, (row & 255) * 0x01010101
         line = out[v]
         if not linear:
-            for i in range(len(line)):
-                line[i] = _packed(_pixel(source, (rows[i] >> 8) - 2, (columns[i] >> 8) - 2))
+            for i in range(count):
+                line[i] = _pixel(source, rows[i], columns[i])
             continue
-        for i in range(len(line)):
-            column, row = (columns[i] >> 8) - 2, (rows[i] >> 8) - 2
+        for i in range(count):
+            column, row = columns[i], rows[i]
             if _u(column) < _u(width - 1) and _u(row) < _u(height - 1):
-                a, b = _spread(source[_u(row), _u(column)]), _spread(source[_u(row), _u(column + 1)])
-                c, d = _spread(source[_u(row + 1), _u(column)]), _spread(source[_u(row + 1), _u(column + 1)])
+                corners[0, i], corners[1, i] = source[_u(row), _u(column)], source[_u(row), _u(column + 1)]
+                corners[2, i], corners[3, i] = source[_u(row + 1), _u(column)], source[_u(row + 1), _u(column + 1)]
             else:
-                a, b = _pixel(source, row, column), _pixel(source, row, column + 1)
-                c, d = _pixel(source, row + 1, column), _pixel(source, row + 1, column + 1)
-            across = _u(columns[i] & 255)
-            line[i] = _packed(_between(_between(a, b, across), _between(c, d, across), _u(rows[i] & 255)))
+                for corner in range(4):
+                    corners[corner, i] = _pixel(source, row + corner // 2, column + corner % 2)
+        _blend(corners[0], corners[1], across, corners[4])
+        _blend(corners[2], corners[3], across, corners[5])
+        _blend(corners[4], corners[5], down, line)
+
+
+@jit
+def _blend(first: np.ndarray, second: np.ndarray, shares: np.ndarray, out: np.ndarray) -> None:
+    """Channel by channel, with `second`'s shares in 256ths. Apart from the gathering, this runs on many at once."""
+    a, b, share, result = first.view(np.uint8), second.view(np.uint8), shares.view(np.uint8), out.view(np.uint8)
+    for i in range(len(result)):
+        result[i] = np.uint16(a[i] * (256 - share[i]) + b[i] * share[i] + 128) >> 8
 
 
 @jit
@@ -165,7 +186,7 @@ def paste(canvas: np.ndarray, cutout: np.ndarray, u: float, v: float, scale: flo
     view[0] = view[4] = 1 / scale
     view[2], view[5] = (left - u) / scale + (width - 1) / 2, (top - v) / scale + (height - 1) / 2
     view[8] = view[14] = view[18] = 1
-    warp(cutout, 1, view, True, patch)
+    warp(cutout, WHOLE, view, True, patch)
     for row in range(len(patch)):
         line, over = canvas[top + row, left:right], patch[row]
         for i in range(len(line)):

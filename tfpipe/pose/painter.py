@@ -14,6 +14,7 @@ from tfpipe.errors import DataError
 from tfpipe.formats import archives, images, segmentation
 from tfpipe.kernels import colour, warping
 from tfpipe.kernels.buffers import BufferPool
+from tfpipe.pose import regions
 from tfpipe.pose.augment import Augment, Purpose, draw, in_disc
 from tfpipe.pose.source import Rows
 
@@ -80,10 +81,8 @@ class Painter:
             if rows.masks[row] and behind[row, 0] < augment.background:
                 canvas = self._on_background(rows.paths[row], rows.masks[row], fine[row], behind[row, 1:])
             else:
-                lowest, finest = warping.reach(fine[row], look.side * look.antialias)
-                canvas = self._warp(
-                    *images.read(rows.paths[row], lowest, finest if look.reduced_decode else 1), fine[row]
-                )
+                region = regions.read(rows.paths[row], fine[row], look.side * look.antialias, look.reduced_decode)
+                canvas = self._warp(*region, fine[row])
             for cutout, *place in pasted[row]:
                 warping.paste(canvas, self._cutouts[cutout], *place)
             colour.finish(canvas, orders[row], amounts[row], erased[row], noise[row], *form, out[row].reshape(-1))
@@ -91,10 +90,10 @@ class Painter:
         for_each(paint, count, self._threads)
         return out
 
-    def _warp(self, source: np.ndarray, shrunk: int, view: np.ndarray) -> np.ndarray:
+    def _warp(self, source: np.ndarray, place: tuple[int, int, int], view: np.ndarray) -> np.ndarray:
         side, factor = self._look.side, self._look.antialias
         large = np.empty((side * factor, side * factor), np.uint32)
-        warping.warp(source, shrunk, view, self._look.interpolation == "linear", large)
+        warping.warp(source, place, view, self._look.interpolation == "linear", large)
         if factor == 1:
             return large
         warping.average(large, canvas := np.empty((side, side), np.uint32))
@@ -102,15 +101,15 @@ class Painter:
 
     def _on_background(self, path: bytes, mask: bytes, view: np.ndarray, draws: np.ndarray) -> np.ndarray:
         """The photo covers the crop 1.2 to 1.5 times, and moves by up to a tenth of it."""
-        source, _ = images.read(path)
-        canvas = self._warp(source, 1, view)
-        inside = self._warp(segmentation.decode(mask, source.shape, os.fsdecode(path)), 1, view)
-        photo, _ = images.read(self._photos[int(draws[0] * len(self._photos))])
+        source = images.read(path)
+        canvas = self._warp(source, warping.WHOLE, view)
+        inside = self._warp(segmentation.decode(mask, source.shape, os.fsdecode(path)), warping.WHOLE, view)
+        photo = images.read(self._photos[int(draws[0] * len(self._photos))])
         side, size = self._look.side, np.array(photo.shape[::-1]) - 1
         step = size.min() / side / (1.2 + 0.3 * draws[1])
         corner = size / 2 + step * side * (0.1 * in_disc(draws[2:3], draws[3:])[0] - 0.5)
         placed = warping.views(np.array([[[step, 0, corner[0]], [0, step, corner[1]], [0, 0, 1]]]))
-        warping.warp(photo, 1, placed[0], True, background := np.empty_like(canvas))
+        warping.warp(photo, warping.WHOLE, placed[0], True, background := np.empty_like(canvas))
         warping.put_behind(canvas, inside, background)
         return canvas
 
@@ -135,7 +134,7 @@ def _cutouts(folder: Any) -> list[np.ndarray]:
     """Returns them with premultiplied alpha, so that the colour of transparent pixels does not bleed into the rim."""
     cutouts, size = [], 0
     for path in tqdm(_pictures(folder, "occluders"), "Reading the occluders", leave=False, delay=1):
-        picture, _ = images.read(path)
+        picture = images.read(path)
         if (size := size + picture.nbytes) > MAX_OCCLUDER_BYTES:
             raise DataError(
                 f"{folder}: the occluders pass {MAX_OCCLUDER_BYTES >> 30} GiB once decoded. Use fewer or smaller ones."

@@ -1,0 +1,229 @@
+"""Cuts a rectangle of blocks out of a baseline JPEG's entropy code, so that a decoder works on those alone.
+
+The code cannot be entered halfway, but stepping over it is several times quicker than decoding it. The blocks that are
+wanted are copied bit for bit. Only each row's first DC values are coded anew, as they are differences to a neighbour
+that is gone. A unit is what T.81 calls an MCU.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tfpipe._jit import inlined, jit
+from tfpipe.kernels.simd import read_big_endian, write_big_endian
+
+_BITS = 11
+# The most that one block can take, and so how far past the end a damaged one can read.
+_SLACK = 512
+# A step is its bits, then from bit 8 the coefficients that it covers, then whether it ends the block.
+_ENDS = 1 << 20
+_u = np.uint64
+
+
+class Code(NamedTuple):
+    """Huffman tables, by class (DC, AC) and number, in the forms that `cut` needs.
+
+    Attributes:
+        first: uint16 `[8, 2048]`: for the next 11 bits, the code's length times 256 plus its symbol, or 0 if longer.
+        steps: uint32 `[8, 2048]`: all AC symbols whose codes lie within those bits, as one step.
+        words: int64 `[8, 256]`: for each symbol, its length times 65536 plus its code, or 0 if it has none.
+    """
+
+    first: np.ndarray
+    steps: np.ndarray
+    words: np.ndarray
+
+
+def code(tables: bytes) -> Code | None:
+    """Takes the contents of all DHT segments, and returns None if they are not sound."""
+    made = Code(
+        np.zeros((8, 1 << _BITS), np.uint16), np.zeros((8, 1 << _BITS), np.uint32), np.zeros((8, 256), np.int64)
+    )
+    return made if _fill(np.frombuffer(tables, np.uint8), *made) else None
+
+
+@jit
+def _fill(tables: np.ndarray, first: np.ndarray, steps: np.ndarray, words: np.ndarray) -> bool:
+    at = 0
+    while at < len(tables):
+        if at + 17 > len(tables) or tables[at] & 0xEC or at + 17 + tables[at + 1 : at + 17].sum() > len(tables):
+            return False
+        table, counts, word = (tables[at] >> 4) * 4 + (tables[at] & 3), tables[at + 1 : at + 17], 0
+        at += 17
+        first[table], words[table] = 0, 0
+        for length in range(1, 17):
+            for symbol in tables[at : at + counts[length - 1]]:
+                if word >> length or words[table, symbol] or (table < 4 and symbol > 15):
+                    return False
+                words[table, symbol] = length << 16 | word
+                if length <= _BITS:
+                    first[table, word << _BITS - length : word + 1 << _BITS - length] = length << 8 | symbol
+                word += 1
+            at, word = at + counts[length - 1], word << 1
+        for bits in range(1 << _BITS if table >= 4 else 0):
+            step = 0
+            while (step & 255) < _BITS and step < _ENDS:
+                found = first[table, bits << (step & 255) & (1 << _BITS) - 1]
+                if not found or (step & 255) + (found >> 8) > _BITS:
+                    break
+                step += _step(found)
+            # One that covers too much is never taken, which sends a long code the slow way.
+            steps[table, bits] = step if step else 255 << 8
+    return True
+
+
+@inlined
+def _step(found: int) -> int:
+    run, size = found >> 4 & 15, found & 15
+    return (found >> 8) + size + (run + 1 << 8 if size or run == 15 else 1 << 8 | _ENDS)
+
+
+@inlined
+def _symbol(first: np.ndarray, words: np.ndarray, table: int, bits: np.uint64) -> int:
+    """Returns the next code's length times 256 plus its symbol, or 0 if the bits are no code."""
+    found = np.int64(first[_u(table), bits >> _u(64 - _BITS)])
+    if not found:
+        for symbol in range(256):
+            length = words[table, symbol] >> 16
+            if length and np.int64(bits >> _u(64 - length)) == words[table, symbol] & 0xFFFF:
+                return length << 8 | symbol
+    return found  # type: ignore[return-value]
+
+
+@jit
+def cut(
+    scan: np.ndarray, tables: Code, blocks: np.ndarray, across: int, region: tuple[int, int, int, int]
+) -> np.ndarray:
+    """Returns the entropy code of some units, or nothing if it is damaged or its tables lack a code that is needed.
+
+    Args:
+        scan: uint8, the file from the start of its entropy code.
+        blocks: int64 `[K, 3]`: the component, DC table and AC table of each block in a unit.
+        across: the units in a row of the picture.
+        region: the left, top, right and bottom to keep, in units.
+    """
+    left, top, right, bottom = region
+    data, size = _unstuffed(scan)
+    # Each row's new DC values take up to four bytes a component more than the old.
+    out, written = np.zeros(size + 16 * (bottom - top) + _SLACK, np.uint8), 0
+    values, last, position = np.zeros(4, np.int64), np.zeros(4, np.int64), 0
+    for row in range(bottom):
+        position = _skip(data, size, position, tables, blocks, left if row >= top else across, values)
+        if row < top:
+            continue
+        for block in range(len(blocks)):
+            component, table = blocks[block, 0], blocks[block, 1]
+            start, position = position, _skip(data, size, position, tables, blocks[block : block + 1], 1, values)
+            if position < 0:
+                return out[:0]
+            if block == 0 or blocks[block - 1, 0] != component:
+                old = _symbol(tables.first, tables.words, table, _peek(data, start))
+                start += (old >> 8) + (old & 15)
+                difference, length = values[component] - last[component], 0
+                while abs(difference) >> length:
+                    length += 1
+                word = tables.words[table, length] if length < 16 else 0
+                if not word:
+                    return out[:0]
+                extra = difference - (difference < 0) & (1 << length) - 1
+                written = _put(out, written, _u((word & 0xFFFF) << length | extra), (word >> 16) + length)
+            written = _copy(data, start, position, out, written)
+        start, position = position, _skip(data, size, position, tables, blocks, right - left - 1, values)
+        if position < 0:
+            return out[:0]
+        written, last[:] = _copy(data, start, position, out, written), values
+        position = _skip(data, size, position, tables, blocks, across - right, values)
+    if position < 0:
+        return out[:0]
+    return _stuffed(out, _put(out, written, _u(127), 7) // 8)
+
+
+@jit
+def _skip(
+    data: np.ndarray, size: int, position: int, tables: Code, blocks: np.ndarray, units: int, values: np.ndarray
+) -> int:
+    """Steps over some units from a bit's position, adds up their DC `values`, and returns the new position or -1."""
+    first, steps, words = tables
+    for _ in range(units):
+        for block in range(len(blocks)):
+            if not 0 <= position <= 8 * size:
+                return -1
+            bits, ac = _peek(data, position), blocks[block, 2]
+            found = _symbol(first, words, blocks[block, 1], bits)
+            if not found:
+                return -1
+            length = found & 15
+            extra = np.int64(bits << _u(found >> 8) >> _u(1) >> _u(63 - length))
+            values[blocks[block, 0]] += extra - ((1 << length) - 1 if 2 * extra < 1 << length else 0)
+            used, covered = (found >> 8) + length, 1
+            while covered < 64:
+                # The next bits come from those in hand, so that no look-up waits for the load beside it.
+                bits, position = bits << _u(used), position + used
+                step = np.int64(steps[_u(ac), bits >> _u(64 - _BITS)])
+                bits = _peek(data, position)
+                if covered + (step >> 8 & 255) > 64:
+                    found = _symbol(first, words, ac, bits)
+                    if not found:
+                        return -1
+                    step = _step(found)  # type: ignore[assignment]
+                used, covered = step & 255, covered + (step >> 8)  # type: ignore[assignment]
+            position += used
+    return position if position <= 8 * size else -1
+
+
+@inlined
+def _peek(data: np.ndarray, position: int) -> np.uint64:
+    """Returns at least 57 bits from this one on, at the top."""
+    return read_big_endian(data, position >> 3) << _u(position & 7)
+
+
+@inlined
+def _put(out: np.ndarray, position: int, value: np.uint64, length: int) -> int:
+    """Appends from 1 to 56 bits."""
+    begun = _u(out[_u(position >> 3)]) << _u(56)
+    write_big_endian(out, position >> 3, begun | value << _u(64 - length - (position & 7)))
+    return position + length
+
+
+@jit
+def _copy(data: np.ndarray, start: int, end: int, out: np.ndarray, written: int) -> int:
+    for position in range(start, end, 56):
+        length = min(end - position, 56)
+        written = _put(out, written, _peek(data, position) >> _u(64 - length), length)
+    return written
+
+
+@inlined
+def _has_ff(word: np.uint64) -> bool:
+    return (~word - _u(0x0101010101010101)) & word & _u(0x8080808080808080) != 0
+
+
+@jit
+def _unstuffed(scan: np.ndarray) -> tuple[np.ndarray, int]:
+    """Returns the bytes before the first marker, less the zero after each 255, and their number: 0 if none ends them."""
+    data, at, size = np.empty(len(scan) + _SLACK, np.uint8), 0, 0
+    while at + 1 < len(scan):
+        if at + 8 <= len(scan) and not _has_ff(read_big_endian(scan, at)):
+            write_big_endian(data, size, read_big_endian(scan, at))
+            at, size = at + 8, size + 8
+        elif scan[at] == 255 and scan[at + 1]:
+            data[size : size + _SLACK] = 0
+            return data, size
+        else:
+            data[size] = scan[at]
+            at, size = at + 1 + (scan[at] == 255), size + 1
+    data[:_SLACK] = 0
+    return data, 0
+
+
+@jit
+def _stuffed(data: np.ndarray, size: int) -> np.ndarray:
+    out, at, written = np.empty(2 * size + 8, np.uint8), 0, 0
+    while at < size:
+        if at + 8 <= size and not _has_ff(read_big_endian(data, at)):
+            write_big_endian(out, written, read_big_endian(data, at))
+            at, written = at + 8, written + 8
+        else:
+            out[written], out[written + 1] = data[at], 0
+            at, written = at + 1, written + 1 + (data[at] == 255)
+    return out[:written]
