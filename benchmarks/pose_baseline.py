@@ -11,6 +11,10 @@ import pickle
 import time
 
 import common
+
+# One thread a process, as the pool already uses every core.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
 import cv2
 import numpy as np
 
@@ -116,6 +120,14 @@ def replay(records, out):
         pickle.dump(results, file)
 
 
+def alone(records, seconds):
+    """Examples a second of one process that only transforms them: no pool, no batching and no TensorFlow."""
+    cv2.setNumThreads(1)
+    with open(records, "rb") as file:
+        mixed = itertools.cycle(itertools.chain.from_iterable(zip(*pickle.load(file)[0], strict=True)))
+    return common.rate((one(record, seed, False) for seed, record in enumerate(mixed)), lambda _: 1, seconds)
+
+
 def speed(records, workers, as_bytes, seconds):
     """With `as_bytes`, crops reach the main process as uint8 and TensorFlow scales them. MeTRAbs sends floats."""
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
@@ -147,4 +159,4 @@ def speed(records, workers, as_bytes, seconds):
 
 
 if __name__ == "__main__":
-    common.serve(speed, replay)
+    common.serve(speed, alone, replay)

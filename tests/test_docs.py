@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from absl import flags
 
-from support import datasets, motions, recordings
+from support import datasets, motions, poses, recordings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -26,6 +26,8 @@ def users_machine(digits, tmp_path, monkeypatch):
     files |= {f"amass/{subset}/s/a_poses.npz": motions.amass(frames=99) for subset in ("CMU", "KIT")}
     files |= {f"smplh/{gender}/model.npz": motions.npz(**motions.model_arrays()) for gender in ("female", "neutral")}
     datasets.write_folder(tmp_path, files)
+    poses.h36m_json(tmp_path / "data/h36m", 1, 6)
+    poses.mpii(tmp_path / "data/mpii", "train", 2)
     shutil.copytree(digits.folders["data_dir"] / "n_mnist", prepared, dirs_exist_ok=True)
     datasets.write_folder(tmp_path, {"recording.aedat": recordings.aedat2(recordings.random_rows(0, 99, 128, 128))})
     monkeypatch.chdir(tmp_path)

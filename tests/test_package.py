@@ -22,7 +22,7 @@ def modules_after(code):
 
 def test_importing_loads_only_what_is_used():
     assert not modules_after("import tfpipe") & {"tensorflow", "absl", "numpy", "cupy"}
-    light = "import tfpipe, absl.flags; tfpipe.events.read, tfpipe.motion.read_bvh, tfpipe.Schedule, tfpipe.flags"
+    light = "import tfpipe as t, absl.flags; t.events.read, t.motion.read_bvh, t.pose.read, t.Schedule, t.flags"
     assert not modules_after(f"{light}; assert 'dataset' not in absl.flags.FLAGS") & {"tensorflow", "cupy"}
 
 

@@ -20,7 +20,7 @@ JPEG = b"\xff\xd8"
 
 FilePath = str | bytes | os.PathLike[str]
 
-# libjpeg's other warnings are about headers and stray bytes, which real datasets have and which change no pixel.
+# libjpeg's other warnings are about headers and stray bytes, which real datasets have and Pillow passes over.
 _DAMAGE = re.compile(r"[Pp]remature end|bad \w+ code|instead of RST")
 _PILLOW_ERRORS = (OSError, ValueError, SyntaxError, EOFError, struct.error, Image.DecompressionBombError)
 
@@ -42,26 +42,19 @@ def decode(data: bytes, path: FilePath, shrunk: int = 1) -> np.ndarray:
     """`shrunk` may be 2, 4 or 8 for a JPEG of at least 16 pixels. `path` is for messages."""
     with blaming(os.fsdecode(path)):
         try:
-            height, width, colours, _ = simplejpeg.decode_jpeg_header(data, strict=False)
-        except (ValueError, KeyError):
-            colours = None
-        if colours not in ("YCbCr", "RGB", "Gray"):
-            return _with_pillow(data, shrunk)
-        _check_pixels(width, height)
-        size = {"min_height": -(-height // shrunk), "min_width": -(-width // shrunk)} if shrunk > 1 else {}
-        return _jpeg(data, size).view(np.uint32)[..., 0]
+            height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+            if colours in ("YCbCr", "RGB", "Gray"):
+                _check_pixels(width, height)
+                size = {"min_height": -(-height // shrunk), "min_width": -(-width // shrunk)} if shrunk > 1 else {}
+                return simplejpeg.decode_jpeg(data, "RGBA", **size).view(np.uint32)[..., 0]
+        except (ValueError, KeyError) as error:
+            if _DAMAGE.search(str(error)):
+                raise _damaged(error) from None
+        return _with_pillow(data, shrunk)
 
 
-def _jpeg(data: bytes, size: dict[str, int]) -> np.ndarray:
-    try:
-        try:
-            return simplejpeg.decode_jpeg(data, "RGBA", **size)
-        except ValueError as warning:
-            if _DAMAGE.search(str(warning)) or data.rfind(b"\xff\xd9") < data.rfind(b"\xff\xda"):
-                raise
-            return simplejpeg.decode_jpeg(data, "RGBA", strict=False, **size)
-    except ValueError as error:
-        raise Malformed(f"the image is truncated or damaged ({error}). Fetch or copy it again") from None
+def _damaged(cause: object) -> Malformed:
+    return Malformed(f"the image is truncated or damaged ({cause}). Fetch or copy it again")
 
 
 def _with_pillow(data: bytes, shrunk: int) -> np.ndarray:
@@ -77,7 +70,7 @@ def _with_pillow(data: bytes, shrunk: int) -> np.ndarray:
         raise
     except _PILLOW_ERRORS as error:
         cause = "it is no JPEG or PNG" if isinstance(error, Image.UnidentifiedImageError) else error
-        raise Malformed(f"the image is truncated or damaged ({cause}). Fetch or copy it again") from None
+        raise _damaged(cause) from None
 
 
 def _check_pixels(width: int, height: int) -> None:

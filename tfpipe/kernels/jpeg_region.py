@@ -200,7 +200,7 @@ def _has_ff(word: np.uint64) -> bool:
 
 @jit
 def _unstuffed(scan: np.ndarray) -> tuple[np.ndarray, int]:
-    """Returns the bytes before the first marker, less the zero after each 255, and their number: 0 if none ends them."""
+    """Returns the bytes before the first marker, less the zero after each 255, and their number; 0 if unended."""
     data, at, size = np.empty(len(scan) + _SLACK, np.uint8), 0, 0
     while at + 1 < len(scan):
         if at + 8 <= len(scan) and not _has_ff(read_big_endian(scan, at)):

@@ -170,7 +170,10 @@ class Examples(Source):
     def _complete_boxes(self) -> None:
         for ids in self._chunks():
             if len(lacking := ids[np.isnan(self.boxes[ids]).all(axis=1)]):
-                self.boxes[lacking] = boxes_around(self.pixels(lacking))
+                # Labelled pixels come first, so that a wrong camera is reported as that and not as a wrong box.
+                self.boxes[lacking] = boxes_around(
+                    self.pixels(lacking) if self.coords2d is None else self.coords2d[lacking]
+                )
         sound = (
             np.isfinite(self.boxes).all(axis=1) & (self.boxes[:, 2:].min(axis=1) >= 0) & self.boxes[:, 2:].any(axis=1)
         )

@@ -1,0 +1,99 @@
+import math
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfpipe
+from tfpipe import Buckets, Schedule, events, sequences
+
+from support import datasets
+
+
+def ours(first, count, **options):
+    """Example i is the sequence of i % 3 + 1 copies of i."""
+    fields = {"x": [[i] * (i % 3 + 1) for i in range(first, first + count)], "y": list(range(first, first + count))}
+    return sequences.load(fields, Schedule(2), pad_values={"x": -1}, **options)
+
+
+def values(dataset):
+    return [batch.tolist() for batch in dataset.as_numpy_iterator()]
+
+
+def test_any_loaders_mix_with_exact_counts_and_their_own_padding():
+    short = sequences.load({"x": [[7], [8]], "y": [7, 8]}, Schedule(1), pad_values={"x": -9})
+    mixed = tfpipe.mix([(ours(0, 5), 3), (short, 1)], Schedule(4, epochs=2))
+    first, second = datasets.contents(mixed)
+    assert first["x"] == [[0, -1, -1], [1, 1, -1], [2, 2, 2], [7, -9, -9]] and first["x_mask"][3] == [
+        True,
+        False,
+        False,
+    ]
+    assert second["y"] == [3, 4, 0, 8] and mixed.element_spec["x"].shape == (4, None)
+    assert (len(mixed), tfpipe.steps_per_epoch(mixed), tfpipe.report(mixed).rows) == (2, 1, (3, 1))
+
+
+@pytest.mark.parametrize("as_supervised", [False, True])
+def test_a_mixture_resumes_and_shards(as_supervised):
+    options = {"as_supervised": True, "targets": "y"} if as_supervised else {}
+
+    def run(**more):
+        schedule = Schedule(6, **{"shuffle": True, "epochs": 3, "remainder": "drop"} | more)
+        mixed = tfpipe.mix({ours(0, 7, **options): 2, ours(100, 6, **options): 4}, schedule)
+        return [[part.tolist() for part in tf.nest.flatten(batch)] for batch in mixed.as_numpy_iterator()]
+
+    whole = run()
+    labels = np.array([batch[-1] for batch in whole])
+    assert (
+        sorted(labels[:, :2].ravel()[:7]) == list(range(7))
+        and (np.sort(labels[:, 2:].reshape(4, 6)) == np.arange(100, 106)).all()
+    )
+    assert run(start_step=4) == whole[4:] and run(seed=1) != whole
+    halves = run(shard=(0, 2)), run(shard=(1, 2))
+    assert [[a + b for a, b in zip(*pair, strict=True)] for pair in zip(*halves, strict=True)] == whole
+
+
+def test_users_datasets_get_the_same():
+    def mixed(**options):
+        return tfpipe.mix([(tf.data.Dataset.range(7), 3), (tf.data.Dataset.range(100, 102), 1)], Schedule(4, **options))
+
+    expected = [[0, 1, 2, 100], [3, 4, 5, 101], [6, 0, 1, 100], [2, 3, 4, 101]]
+    assert values(mixed(epochs=2)) == expected and values(mixed(epochs=math.inf, start_step=1).take(3)) == expected[1:]
+    passes = mixed()
+    assert len(passes) == 2 and values(passes) + values(passes) == expected
+    assert values(mixed(epochs=2, remainder="drop", shard=(1, 2))) == [batch[2:] for batch in expected]
+
+
+def test_events_mix_with_a_users_dataset_and_pair_with_sequences(digits):
+    frames = digits.load(Schedule(3), events.ByCount(2), as_supervised=True)
+    blanks = tf.data.Dataset.from_tensors((tf.zeros((2, 34, 34, 2)), np.int64(-1))).repeat()
+    mixed = tfpipe.mix([(frames, 3), (blanks, 1)], Schedule(4), steps_per_epoch=5)
+    (found, labels), (expected, _) = next(iter(mixed)), next(iter(frames))
+    assert len(mixed) == 5 and labels[3] == -1 and np.array_equal(found[:3], expected)
+    main = digits.load(Schedule(5, shuffle=True, epochs=1), events.ByCount(2))
+    paired = datasets.contents(tfpipe.pair(main, ours(0, 3), 2))
+    assert all(both.items() >= own.items() for both, own in zip(paired, datasets.contents(main), strict=True))
+    assert sorted(label for batch in paired[:3] for label in batch["y_2"]) == [0, 0, 1, 1, 2, 2]
+
+
+def test_a_fraction_of_an_epoch_ends_the_stream():
+    dataset = sequences.load({"y": list(range(100))}, Schedule(1, epochs=1.29))
+    assert len(dataset) == 129 and [batch["y"] for batch in datasets.contents(dataset)][-2:] == [[27], [28]]
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        (lambda: [tf.data.Dataset.range(3)], "use pairs"),
+        (lambda: [(tf.data.Dataset.range(3), 3)], "must add up to batch_size=2"),
+        (lambda: [(tf.data.Dataset.range(0), 2)], "is empty"),
+        (lambda: [(tf.data.Dataset.range(3).filter(lambda i: i > 0), 2)], "set steps_per_epoch"),
+        (lambda: [(tf.data.Dataset.range(3), 1), (ours(0, 3), 1)], "other fields"),
+        (lambda: [(tf.data.Dataset.range(3), 1), (tf.data.Dataset.range(4).batch(2), 1)], "single examples"),
+        (lambda: [(sequences.load({"x": [[1]]}, Schedule(1, buckets=Buckets([2]))), 2)], "neither buckets"),
+        (lambda: [(tfpipe.mix([(ours(0, 3), 2)], Schedule(2)), 2)], "already mixed"),
+    ],
+)
+def test_bad_mixtures(parts, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        tfpipe.mix(parts(), Schedule(2))
