@@ -42,26 +42,24 @@ def draw(rng):
 
 
 def recolour(crop, order, amounts):
-    image, in_hsv = crop.astype(np.float32) * np.float32(1 / 255), False
+    """In place and through OpenCV, which is several times quicker than NumPy on interleaved channels."""
+    image, in_hsv = np.multiply(crop, np.float32(1 / 255), dtype=np.float32), False
     for change in order:
-        amount = np.float32(amounts[change])
+        amount = float(amounts[change])
         if (change >= 2) != in_hsv:
-            image = (
-                cv2.cvtColor(image, cv2.COLOR_HSV2RGB)
-                if in_hsv
-                else cv2.cvtColor(image.clip(0, 1, image), cv2.COLOR_RGB2HSV)
+            cv2.cvtColor(
+                image if in_hsv else image.clip(0, 1, image), cv2.COLOR_HSV2RGB if in_hsv else cv2.COLOR_RGB2HSV, image
             )
             in_hsv = not in_hsv
         if change < 2:
-            cv2.addWeighted(
-                image, float(amount) if change else 1, image, 0, float(0.5 - 0.5 * amount if change else amount), image
-            )
+            cv2.addWeighted(image, amount if change else 1, image, 0, 0.5 - 0.5 * amount if change else amount, image)
         elif change == 2:
-            hue = image[..., 0] + (amount + 360 * (amount < 0))
-            image[..., 0] = hue - np.float32(360) * (hue >= 360)
+            # OpenCV wraps the hue when it converts back.
+            cv2.add(image, (amount % 360, 0, 0, 0), image)
         else:
-            image[..., 1] = np.minimum(image[..., 1] * amount, 1)
-    image = cv2.cvtColor(image, cv2.COLOR_HSV2RGB) if in_hsv else image
+            cv2.transform(image, np.diag([1, amount, 1]), image)
+            cv2.min(image, (720, 1, 1, 0), image)
+    image = cv2.cvtColor(image, cv2.COLOR_HSV2RGB, image) if in_hsv else image
     return cv2.convertScaleAbs(image.clip(0, 1, image), alpha=255)
 
 

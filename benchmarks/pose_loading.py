@@ -20,6 +20,8 @@ from tfpipe.pose import simulation
 from tfpipe.pose.augment import Purpose, draw, in_disc
 
 SCRIPT, BATCH, IMAGES = Path(__file__).name, 32, 192
+# Spares the baseline a page fault for every 4 KiB of each decoded image. Ours runs without.
+TUNED_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(256 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 
 
 def streams(root):
@@ -100,26 +102,23 @@ def main():
         print(f"JPEGs of {size / 1000:.0f} kB, boxes of {common.spread(sides)} pixels")
         compare(root, arguments.peers)
 
-        def baseline(workers, as_bytes):
-            given = {
-                "records": root / "records",
-                "workers": workers,
-                "as_bytes": as_bytes,
-                "seconds": arguments.seconds,
-            }
-            return common.run("pose_baseline.py", arguments.peers, task="speed", **given)
+        def baseline(env, task="speed", **given):
+            given |= {"records": root / "records", "seconds": arguments.seconds}
+            return common.run("pose_baseline.py", arguments.peers, env, task=task, **given)
 
         def ours(**options):
             return common.run(SCRIPT, task="speed", root=root, seconds=arguments.seconds, options=options)
 
         cores = len(os.sched_getaffinity(0))
-        workers = max((cores, cores + 1, 2 * cores), key=lambda count: baseline(count, True))
+        workers = max((cores, cores + 1), key=lambda count: baseline(TUNED_MALLOC, workers=count, as_bytes=True))
         ways = {
             "pose.load": ours,
             "pose.load, reduced_decode=False": lambda: ours(reduced_decode=False),
-            "pose.load, nearest and uint8": lambda: ours(interpolation="nearest", dtype="uint8"),
-            f"Baseline, {workers} workers": lambda: baseline(workers, False),
-            "Baseline, sending uint8 between processes": lambda: baseline(workers, True),
+            f"Baseline, {workers} workers": lambda: baseline({}, workers=workers, as_bytes=False),
+            "Baseline, tuned malloc and uint8 between processes": lambda: baseline(
+                TUNED_MALLOC, workers=workers, as_bytes=True
+            ),
+            "Its limit: the transform alone, times the cores": lambda: cores * baseline(TUNED_MALLOC, "alone"),
         }
         rounds = [[measure() for measure in ways.values()] for _ in range(arguments.rounds)]
         speeds = list(zip(*rounds, strict=True))
@@ -131,12 +130,12 @@ def main():
         }
         rows = [(f"{count:,}", *(f"{s:.2f}" for s in seconds), peak) for count, (seconds, peak) in starts.items()]
         common.table(["3D examples", "Fresh, s", "At step 1,000,000, s", "Peak memory, MiB"], rows)
-    mine, _, _, plain, tuned = map(statistics.median, speeds)
+    mine, _, plain, tuned, _ = map(statistics.median, speeds)
     fresh, resumed = starts[300_000][0]
     wanted = [
         ("to the baseline", mine / plain, 2),
-        ("to it, sending uint8", mine / tuned, 2),
-        ("to it, stretch", mine / plain, 4),
+        ("to it, tuned", mine / tuned, 2),
+        ("to it, tuned: stretch", mine / tuned, 4),
     ]
     common.targets([*wanted, ("a fresh start to a resume", fresh / resumed, 0.5)])
 
