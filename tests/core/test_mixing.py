@@ -64,6 +64,12 @@ def test_users_datasets_get_the_same():
     assert values(mixed(epochs=2, remainder="drop", shard=(1, 2))) == [batch[2:] for batch in expected]
 
 
+def test_a_users_shuffled_dataset_is_seen_once_over_the_passes():
+    large = tf.data.Dataset.range(100).shuffle(100, seed=1, reshuffle_each_iteration=False)
+    mixed = tfpipe.mix([(large, 5), (tf.data.Dataset.range(200, 210), 5)], Schedule(10))
+    assert sorted(np.array(values(mixed) + values(mixed))[:20, :5].ravel()) == list(range(100))
+
+
 def test_events_mix_with_a_users_dataset_and_pair_with_sequences(digits):
     frames = digits.load(Schedule(3), events.ByCount(2), as_supervised=True)
     blanks = tf.data.Dataset.from_tensors((tf.zeros((2, 34, 34, 2)), np.int64(-1))).repeat()

@@ -97,6 +97,9 @@ def test_joint_sets():
     assert pose.H36M.indices(["spin", "left_wrist"]).tolist() == [7, 13]
     names = "root LowerBack LeftHand RightHand hand.R hand.L LHipJoint RHipJoint b_l_arm b_r_arm lpaw rpaw ROOT2"
     assert pose.JointSet(names.split()).mirror.tolist() == [0, 1, 3, 2, 5, 4, 7, 6, 9, 8, 11, 10, 12]
+    assert pose.JointSet(["kneeL", "kneeR", "tail"]).mirror.tolist() == [1, 0, 2]
+    both = [poses.numbered(1, names=each) for each in (["left_wrist", "right_wrist"], ["rwri", "lwri", "head"])]
+    assert list(pose.joint_set(both)) == ["left_wrist", "right_wrist", "head"]
     assert pose.JointSet(["a", "b", "c"], pairs=[("a", "c")]).mirror.tolist() == [2, 1, 0]
     with pytest.raises(ValueError, match="other side of lwri"):
         pose.JointSet(["lwri", "root"]).mirror  # noqa: B018
@@ -353,9 +356,12 @@ def test_backgrounds_go_behind_every_kind_of_mask(props):
     packed = {"size": [32, 32], "counts": "X4<d0000hh0"}
     files = [poses.save(props.parent / f"m{top}.png", (inside * top).astype(np.uint8)) for top in (1, 255)]
     masks = [inside, runs, packed, [[4, 8, 6, 8, 6, 19, 4, 19]], *files, None]
+    corners = [[4, 8], [6, 8], [6, 19], [4, 19]]
+    labels = poses.save(props.parent / "labels.png", (inside * (np.arange(32) - 3)).astype(np.uint8))
+    masks[:0] = [corners, [corners], [np.array(corners)], masks[3][0], inside[..., None], labels]
     augment = Augment.only(background=1, backgrounds=props.parent / "photos")
-    crops = pixels_of(whole(props, 7, masks=masks), augment)
-    assert (crops[:6] == np.where(inside[..., None], 255, [0, 0, 255])).all() and (crops[6] == 255).all()
+    crops = pixels_of(whole(props, 14, masks=[*masks, [[]]]), augment)
+    assert (crops[:12] == np.where(inside[..., None], 255, [0, 0, 255])).all() and (crops[12:] == 255).all()
     turned = pixels_of(
         whole(props, 8, masks=[inside] * 8), dataclasses.replace(augment, roll=90, flip=0.5), interpolation="nearest"
     )

@@ -17,6 +17,8 @@ from tfpipe.cli import main
 from support import datasets, motions, poses
 from support.poses import INTRINSICS, LENS, POSITION, ROTATION
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*lacks the subjects")
+
 
 def test_real_coco_and_its_picture(real_data, tmp_path, capsys):
     people = pose.read_coco(real_data / "coco/test_coco.json")
@@ -274,6 +276,23 @@ def test_subjects_and_counts(root):
     assert len(first["x_2d"]) == 3 and "x_2d" not in batches(root, "train", "--notrain_mixed", "--batch_size=5")[0]
 
 
+def test_absent_subjects_are_reported_and_never_replaced_by_the_test_set(root):
+    with pytest.warns(DataWarning, match=r"lacks the subjects \[55\]"):
+        assert len(pose.read("h36m", root, subjects=iter(["S1", 55]))) == 6
+    with pytest.raises(DataError, match="no examples of the subjects"):
+        batches(root, "valid", "--valid_subjects=55")
+
+
+def test_splits_by_folder_and_resized_images(tmp_path):
+    for part, width in (("train", 340), ("valid", 680)):
+        image = {"id": 5, "file_name": "a.jpg", "width": width, "height": 240}
+        poses.write_json(tmp_path / part / "_annotations.coco.json", coco() | {"images": [image]})
+        poses.blank_images(tmp_path / part, ["a.jpg"])
+    assert len(pose.read("coco", tmp_path).with_images("error")) == 1
+    with pytest.warns(DataWarning, match=r"has \(340, 240\) pixels, and its annotations are for \(680, 240\)"):
+        pose.read("coco", tmp_path, "valid")
+
+
 def test_lifting_by_flags(root, tmp_path):
     model = motions.model_arrays()
     files = {
@@ -306,6 +325,10 @@ def test_lifting_by_flags(root, tmp_path):
         (["--keypoints_only", "--color_aug"], "--color_aug needs images"),
         (["--dataset=h36m:3,3dpw:2", "--batch_size=32"], "not the sum"),
         (["--dataset=h36m:3,3dpw"], "rows for all or for none"),
+        (["--train_subjects=1,9", "--test_subjects=9"], "Subject 9 is in two"),
+        (["--train_subjects=1", "--train_on=all"], "not 'all'"),
+        (["--dataset2d=h36m"], "dataset2d='h36m'"),
+        (["--dataset=h36m,mpii"], "name those in --dataset2d"),
         (["--multiepoch_test"], "needs --epochs"),
         (["--dataset2d=coco"], "no annotations of coco.*--notrain_mixed"),
         (["--background_aug_prob=0.5"], "needs backgrounds="),

@@ -56,6 +56,13 @@ def test_the_2d_stream_cycles_and_leaves_the_3d_one_alone():
     assert [ids(batch, "image_path_2d") for batch in batches(SOLID, numbered(10, flat=True))] != list(map(ids, mixed))
 
 
+def test_an_order_and_a_draw_are_pinned():
+    """A change here changes every saved run."""
+    batch = batches()[1]
+    assert (ids(batch), ids(batch, "image_path_2d")) == ([3, 1, 4, 6], [104, 103, 101, 102])
+    assert batch["coords2d_true2d"][0][0] == pytest.approx([-45.141, -38.474], abs=1e-3)
+
+
 COUNTED = (
     [(numbered(7, names=["a", "b"]), 3), (numbered(2, 50, names=["c", "a"]), 1)],
     [(FLAT, 1), (numbered(3, 200, flat=True), 3)],

@@ -45,7 +45,14 @@ def _pose(flag_values: flags.FlagValues, files: Path, scratch: Path) -> None:
     settings = flags.FlagValues()
     tfpipe.flags.define(settings)
     given = {"manual_dir": files, "cache_dir": scratch, "epochs": flag_values.epochs, "seed": flag_values.seed}
-    given |= {"dataset": "h36m", "proc_side": 64, "batch_size": 16, "batch_size_2d": 8}
+    given |= {
+        "dataset": "h36m",
+        "proc_side": 64,
+        "batch_size": 16,
+        "batch_size_2d": 8,
+        "train_subjects": 1,
+        "test_subjects": 9,
+    }
     settings(["demo", "--image_interpolation_train=linear", *(f"--{name}={value}" for name, value in given.items())])
     pose_model.fit_from_flags(settings, epochs=flag_values.epochs, learning_rate=5e-3, seed=flag_values.seed)
 

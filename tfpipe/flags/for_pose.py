@@ -11,6 +11,7 @@ from tfpipe.errors import DataError
 from tfpipe.flags import batching, definitions, for_motion, values
 from tfpipe.flags.values import Values, refuse_given
 from tfpipe.pose.datasets import H36M_SUBJECTS, NoExamples
+from tfpipe.pose.readers import subject_numbers
 from tfpipe.pose.streams import Stream
 
 # MeTRAbs's defaults, for flags that the other pipelines leave unset.
@@ -42,6 +43,8 @@ def examples(value: Values, phase: str) -> tuple[Any, Any]:
     if not (training and value["train_mixed"] and parts[0].is_3d):
         return first, None
     names = values.datasets(value["dataset2d"], "dataset2d")
+    for name in names:
+        _options.choice("dataset2d", name, _FLAT)
     try:
         parts = [
             read(value, name, value["manual_dir_2d"] or value["manual_dir"], value["train_on_2d"]) for name in names
@@ -101,6 +104,8 @@ def _refuse_for(value: Values, names: list[str]) -> None:
     why = f"cannot apply to --dataset={value['dataset']}"
     if names[0] not in definitions.MOTION_DATASETS:
         refuse_given(value, [*(definitions.MOTION_SOURCE_FLAGS.keys() - {"keep_joints"}), *_HOLDOUT_FLAGS], why)
+    if len({name in _FLAT for name in names}) > 1:
+        raise ValueError(f"--dataset={value['dataset']} has 2D datasets among 3D ones: name those in --dataset2d.")
     if not any(name in _USUAL_SUBJECTS for name in names):
         refuse_given(value, definitions.SUBJECT_FLAGS, f"{why}, which has no subjects")
     if all(name in _FLAT for name in names):
@@ -117,7 +122,7 @@ def _stream(parts: list[Any], names: dict[str, int | None]) -> Any:
 def _part(value: Values, name: str, phase: str, step: int, among_others: bool) -> pose.Examples:
     def of(split: str) -> pose.Examples:
         options: dict[str, Any] = {} if name in _FLAT else {"frame_step": step}
-        if name in _USUAL_SUBJECTS and split != "all" and any(value[flag] for flag in definitions.SUBJECT_FLAGS):
+        if name in _USUAL_SUBJECTS and any(value[flag] for flag in definitions.SUBJECT_FLAGS):
             options["subjects"] = _subjects(value, name, split)
             # Validation subjects are taken from the training files.
             split = "train" if split == "valid" else split
@@ -126,7 +131,7 @@ def _part(value: Values, name: str, phase: str, step: int, among_others: bool) -
     try:
         found = of(value["validate_on"] or "valid" if phase == "valid" else values.split(value, phase))
     except NoExamples:
-        if phase != "valid" or value["validate_on"]:
+        if phase != "valid" or value["validate_on"] or value["valid_subjects"]:
             raise
         found = of(value["test_on"])
     if value["keep_joints"]:
@@ -136,17 +141,18 @@ def _part(value: Values, name: str, phase: str, step: int, among_others: bool) -
 
 
 def _subjects(value: Values, name: str, split: str) -> list[int]:
-    _options.choice("split", split, pose.datasets.SPLITS)
+    if split not in ("train", "valid", "test", "trainval"):
+        raise ValueError(f"The subject flags choose among train, valid, test and trainval, not {split!r}.")
     usual = _USUAL_SUBJECTS[name]
-    given = {
-        part: [
-            values.number(f"{part}_subjects", text.upper().lstrip("TS"), "1,5,6")
-            for text in value[f"{part}_subjects"] or ()
-        ]
-        for part in usual
-    }
+    given = {part: subject_numbers(value[f"{part}_subjects"] or ()) for part in usual}
     # 3DHP numbers its test subjects anew.
     rivals = [("train", "valid"), ("test",)] if name == "mpi_inf_3dhp" else [tuple(usual)]
+    for group in rivals:
+        named = [subject for part in group for subject in set(given[part])]
+        if twice := [subject for subject in named if named.count(subject) > 1]:
+            raise ValueError(
+                f"Subject {twice[0]} is in two of the subject flags, so it would be tested on after training."
+            )
     chosen = []
     for part in ("train", "valid") if split == "trainval" else (split,):
         taken = {subject for group in rivals if part in group for other in group for subject in given[other]}
@@ -182,6 +188,8 @@ def _schedule(value: Values, phase: str, stream: Stream) -> Schedule:
 
 def _augment(value: Values, training: bool, masks: bool) -> pose.Augment:
     options: dict[str, Any] = {}
+    if not value["background_aug_prob"]:
+        values.refuse(value, ["backgrounds_dir"], "has no effect without --background_aug_prob")
     if training or value["test_aug"]:
         options |= {"color": value["color_aug"], "partial_visibility": value["partial_visibility_prob"]}
         options |= {"occlude": value["occlude_aug_prob"], "occlude_scale": value["occlude_aug_scale"]}

@@ -80,6 +80,8 @@ def cameras(each: list[Table]) -> Table:
 
 def packed(masks: Iterable[Any]) -> Table:
     """Returns masks as JSON, end to end. One that is None or empty has no bytes."""
+    # Polygons without an area would leave nothing of the person.
+    masks = ([each for each in mask if len(each) >= 6] if isinstance(mask, list) else mask for mask in masks)
     pieces = [json.dumps(mask, separators=(",", ":")).encode() if mask else b"" for mask in masks]
     return {
         "mask_bytes": np.frombuffer(b"".join(pieces), np.uint8),

@@ -16,6 +16,7 @@ from tfpipe.errors import DataError
 from tfpipe.formats.limits import MAX_IMAGE_BYTES, MAX_PIXELS, Malformed, blaming, check_size
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
+_FORMATS = ("PNG", "JPEG", "BMP", "WEBP")
 JPEG = b"\xff\xd8"
 
 FilePath = str | bytes | os.PathLike[str]
@@ -27,6 +28,15 @@ _PILLOW_ERRORS = (OSError, ValueError, SyntaxError, EOFError, struct.error, Imag
 
 def read(path: FilePath) -> np.ndarray:
     return decode(content(path), path)
+
+
+def size(path: FilePath) -> tuple[int, int] | None:
+    """Returns the width and height from the header, or None if there is none to read."""
+    try:
+        with Image.open(path, formats=_FORMATS) as image:
+            return image.size
+    except _PILLOW_ERRORS:
+        return None
 
 
 def content(path: FilePath) -> bytes:
@@ -45,8 +55,8 @@ def decode(data: bytes, path: FilePath, shrunk: int = 1) -> np.ndarray:
             height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
             if colours in ("YCbCr", "RGB", "Gray"):
                 _check_pixels(width, height)
-                size = {"min_height": -(-height // shrunk), "min_width": -(-width // shrunk)} if shrunk > 1 else {}
-                return simplejpeg.decode_jpeg(data, "RGBA", **size).view(np.uint32)[..., 0]
+                least = {"min_height": -(-height // shrunk), "min_width": -(-width // shrunk)} if shrunk > 1 else {}
+                return simplejpeg.decode_jpeg(data, "RGBA", **least).view(np.uint32)[..., 0]
         except (ValueError, KeyError) as error:
             if _DAMAGE.search(str(error)):
                 raise _damaged(error) from None
@@ -59,7 +69,7 @@ def _damaged(cause: object) -> Malformed:
 
 def _with_pillow(data: bytes, shrunk: int) -> np.ndarray:
     try:
-        with Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "BMP", "WEBP")) as image:
+        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             _check_pixels(*image.size)
             # Pillow would clip 16-bit grey instead of scaling it.
             eight_bits = (

@@ -17,7 +17,7 @@ def read_coco(path: Path) -> Table:
         if len({tuple(category["keypoints"]) for category in categories.values()}) != 1:
             raise Malformed("its categories must name one set of keypoints. Use a person_keypoints file")
         category = next(iter(categories.values()))
-        names, files = category["keypoints"], {str(image["id"]): image["file_name"] for image in whole["images"]}
+        names, files = category["keypoints"], {str(image["id"]): image for image in whole["images"]}
         people = [
             one
             for one in whole["annotations"]
@@ -33,9 +33,13 @@ def read_coco(path: Path) -> Table:
             numbers([one["bbox"] for one in people], 4),
         )
         kept = np.flatnonzero((points[..., 2] > 0).any(axis=1) & (boxes[:, 2:] > 0).all(axis=1))
+        used = [files[str(people[i]["image_id"])] for i in kept]
         bones = np.array(category.get("skeleton") or [], np.int64).reshape(-1, 2)
         return {
-            "image_paths": annotations.paths(files[str(people[i]["image_id"])] for i in kept),
+            "image_paths": annotations.paths(image["file_name"] for image in used),
+            "image_sizes": numbers(
+                [[image.get(side) or 0 for side in ("width", "height")] for image in used], 2
+            ).astype(int),
             "boxes": boxes[kept],
             "coords2d": annotations.masked(points[kept, :, :2], points[kept, :, 2] > 0),
             "joint_names": annotations.texts(names),
@@ -55,7 +59,10 @@ def read_mpii(path: Path) -> Table:
         points = numbers([person.get("joints") or [[-1, -1]] * 16 for person in people], 16, 2)
         labelled = numbers([person["joints_vis"] if person.get("joints") else [0] * 16 for person in people], 16) > 0
         labelled &= (points != -1).any(axis=2)
-        centres, scales = numbers([person["center"] for person in people], 2), numbers([p["scale"] for p in people])
+        centres, scales = (
+            numbers([person["center"] or [-1, -1] for person in people], 2),
+            numbers([p["scale"] for p in people]),
+        )
         boxes = annotations.squares(centres - 1 + np.outer(scales, [0, 15]), 200 * scales)
         # `pose.Examples` puts a box around the joints where there is none.
         boxes[(centres[:, 0] == -1) | ~(scales > 0)] = np.nan

@@ -16,11 +16,7 @@ def decode(text: bytes, shape: tuple[int, ...], image_path: str) -> np.ndarray:
     """Takes a mask as JSON, and returns a picture of `shape` that is opaque on the person."""
     mask = json.loads(text)
     if isinstance(mask, str):
-        channels = images.read(mask)[..., None].view(np.uint8)
-        # Either the alpha channel is the mask, or anything that is not black is the person: 1 as much as 255.
-        inside = (
-            channels[..., 3] > 127 if (channels[..., 3] < 255).any() else _brighter_half(channels[..., :3].max(axis=2))
-        )
+        inside = _picture(mask)
     else:
         try:
             inside = _runs(mask, shape) if isinstance(mask, dict) else _polygons(mask, shape)
@@ -31,16 +27,21 @@ def decode(text: bytes, shape: tuple[int, ...], image_path: str) -> np.ndarray:
     return np.ascontiguousarray(inside * _OPAQUE)
 
 
-def _brighter_half(levels: np.ndarray) -> np.ndarray:
-    """A mask that was saved as JPEG is not quite black around the person."""
-    return levels > levels.max() // 2
+def _picture(path: str) -> np.ndarray:
+    """Either the alpha channel is the mask, or whatever is not black is the person: 1 as much as 255."""
+    data = images.content(path)
+    channels = images.decode(data, path)[..., None].view(np.uint8)
+    if (channels[..., 3] < 255).any():
+        return channels[..., 3] > 127
+    levels = channels[..., :3].max(axis=2)
+    # A JPEG is not quite black around the person.
+    return levels > (levels.max() // 2 if data.startswith(images.JPEG) else 0)
 
 
 def _polygons(polygons: list[Any], shape: tuple[int, ...]) -> np.ndarray:
     picture = Image.new("1", (shape[1], shape[0]))
     for polygon in polygons:
-        if len(polygon) >= 6:
-            ImageDraw.Draw(picture).polygon([float(value) for value in polygon], fill=1)
+        ImageDraw.Draw(picture).polygon([float(value) for value in polygon], fill=1)
     return np.asarray(picture) != 0
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from tqdm.auto import tqdm
 
 from tfpipe import _options
 from tfpipe.core.store import Folder
-from tfpipe.errors import DataError, some
+from tfpipe.errors import DataError, DataWarning, some
 from tfpipe.pose import readers
 from tfpipe.pose.examples import Examples, concatenate
 from tfpipe.pose.readers import FilePath, Subjects
@@ -95,6 +96,7 @@ def read(
     _options.choice("dataset", name, NAMES)
     _options.choice("split", split, SPLITS)
     root, files = _find(name, Path(folder).expanduser())
+    subjects = None if subjects is None else readers.subject_numbers(subjects)
     options: dict[str, Any] = {"cache_dir": cache_dir}
     for option, value, unset, takers in (
         ("subjects", subjects, None, NAMES[:2]),
@@ -120,7 +122,13 @@ def read(
         raise NoExamples(f"{root}: {name} has no examples{whom} in the split {split!r}. Its files are {some(files)}.")
     if any(part.joints != parts[0].joints for part in parts):
         raise DataError(f"{root}: {some(chosen)} do not have the same joints. Read them one by one.")
-    return concatenate([part for part in parts if len(part)])
+    whole = concatenate([part for part in parts if len(part)])
+    if absent := [subject for subject in options.get("subjects") or () if subject not in whole.subjects]:
+        message = (
+            f"{root}: {name} lacks the subjects {absent} of this split. Results may not compare with published ones."
+        )
+        warnings.warn(message, DataWarning, stacklevel=2)
+    return whole
 
 
 class NoExamples(DataError):
@@ -145,15 +153,16 @@ def _find(name: str, folder: Path) -> tuple[Path, list[str]]:
         raise DataError(f"{root}: it holds no annotations of {name}, such as {layout.example}.")
     usual = ([file for file in found if re.search(pattern, file, re.IGNORECASE)] for pattern in layout.usual)
     files = next((each for each in usual if each), found)
-    names = [file.rpartition("/")[2] for file in files]
-    if twice := [file for file, own in zip(files, names, strict=True) if names.count(own) > 1]:
+    kinds = [(file.rpartition("/")[2], _split_of(file)) for file in files]
+    if twice := [file for file, own in zip(files, kinds, strict=True) if kinds.count(own) > 1]:
         raise DataError(f"{root}: it has several copies of {name} ({some(twice)}). Name the folder of one.")
     return root, files
 
 
 def _split_of(file: str) -> str | None:
-    """Goes by the first telling word of a sequence's folder, or of any other file's name."""
-    words = re.findall("[a-z]+", file.lower().split("/")[-2 if file.endswith(".pkl") else -1])
+    """Goes by the first telling word of the name, then of the folder. A sequence's own name tells nothing."""
+    *folders, name = file.lower().split("/")
+    words = re.findall("[a-z]+", " ".join([name] * (not name.endswith(".pkl")) + folders[-1:]))
     return next((_WORDS[word] for word in words if word in _WORDS), None)
 
 

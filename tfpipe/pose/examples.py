@@ -10,15 +10,24 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from tfpipe.errors import DataError, DataWarning
-from tfpipe.formats import annotations
 from tfpipe.kernels.ragged import Ragged
 from tfpipe.pose.camera import Camera
 from tfpipe.pose.joints import as_joint_set
+from tfpipe.pose.masks import pack
 from tfpipe.pose.source import Rows, Source, boxes_around, repeated
 
 # Checks go through this many examples at a time, so that their temporary arrays stay small.
 _CHUNK = 1 << 14
-_PER_EXAMPLE = ("image_paths", "boxes", "coords3d", "coords2d", "camera_ids", "activity_names", "scene_names")
+_PER_EXAMPLE = (
+    "image_paths",
+    "boxes",
+    "coords3d",
+    "coords2d",
+    "camera_ids",
+    "activity_names",
+    "scene_names",
+    "subjects",
+)
 # Calibration is good to a few pixels. A wrong unit or convention moves joints by most of the box.
 _PIXELS, _SHARE_OF_BOX, _SHARE_OF_EXAMPLES = 5, 0.05, 0.01
 
@@ -41,6 +50,7 @@ class Examples(Source):
         image_dir: goes before every path.
     """
 
+    subjects: Any = None
     _images_found = False
 
     def __init__(
@@ -69,7 +79,7 @@ class Examples(Source):
         self.activity_names = _texts("activity_names", activity_names, count)
         self.scene_names = _texts("scene_names", scene_names, count)
         self.image_dir = os.fsencode(os.path.expanduser(image_dir))
-        self._masks = _masks(masks, count)
+        self._masks = pack(masks, count, os.fsdecode(self.image_dir))
         self.boxes = np.full((count, 4), np.nan) if boxes is None else np.array(boxes, np.float64)
         if self.boxes.shape != (count, 4):
             raise ValueError(f"boxes must be [{count}, 4], one for each example, not {list(self.boxes.shape)}.")
@@ -90,7 +100,9 @@ class Examples(Source):
 
     def __getitem__(self, which: Any) -> "Examples":
         """Returns some examples, by a slice, indices or a mask."""
-        part, which = copy.copy(self), which if isinstance(which, slice) else np.atleast_1d(which)
+        part = copy.copy(self)
+        if not isinstance(which, slice):
+            which = np.atleast_1d(which) if np.size(which) else slice(0)
         for name in _PER_EXAMPLE:
             if getattr(self, name) is not None:
                 setattr(part, name, getattr(self, name)[which])
@@ -119,7 +131,7 @@ class Examples(Source):
         masks = np.array([self._masks.get(i).tobytes() if self._masks else b"" for i in ids], object)
         coords = (self.coords3d if self.is_3d else self.coords2d)[ids].astype(np.float64)
         cameras = self.cameras[self.camera_ids[ids]] if self.is_3d else None
-        return Rows(self._paths(ids), self.boxes[ids], coords, cameras, masks, *labels)
+        return Rows(self.paths(ids), self.boxes[ids], coords, cameras, masks, *labels)
 
     def with_images(self, missing: str) -> "Examples":
         if self._images_found:
@@ -127,7 +139,7 @@ class Examples(Source):
         absent = np.zeros(len(self), np.bool_)
         listed: dict[bytes, set[bytes]] = {}
         for ids in tqdm(list(self._chunks()), "Looking for the images", leave=False, delay=1):
-            paths = self._paths(ids).tolist()
+            paths = self.paths(ids).tolist()
             places = [path.rpartition(b"/") for path in paths]
             # One listing a folder is far quicker than a call a file. Only the present chunk's are kept.
             listed = {
@@ -141,7 +153,7 @@ class Examples(Source):
         found._images_found = True
         if not absent.any():
             return found
-        first = [os.fsdecode(path) for path in dict.fromkeys(self._paths(np.flatnonzero(absent)[:99]))]
+        first = [os.fsdecode(path) for path in dict.fromkeys(self.paths(np.flatnonzero(absent)[:99]))]
         which = f"{absent.sum():,} of {len(self):,} examples have no image file, such as {', '.join(first[:3])}"
         if missing == "error" or absent.all():
             cure = "Check the folder" + ("." if absent.all() else ", or set missing_images='drop'.")
@@ -153,7 +165,8 @@ class Examples(Source):
         """Returns `[K, J, 2]` in the images: the 3D joints' projections, if there are any."""
         return self.cameras[self.camera_ids[ids]].project(self.coords3d[ids]) if self.is_3d else self.coords2d[ids]
 
-    def _paths(self, ids: np.ndarray) -> np.ndarray:
+    def paths(self, ids: np.ndarray) -> np.ndarray:
+        """Returns these examples' whole paths, as bytes."""
         if self.image_paths is None:
             return repeated(b"", len(ids))
         start = os.path.join(self.image_dir, b"")
@@ -164,7 +177,7 @@ class Examples(Source):
 
     def _name(self, example: int) -> str:
         return f"example {example}" + (
-            f" ({os.fsdecode(self._paths(np.array([example]))[0])})" if self.has_images else ""
+            f" ({os.fsdecode(self.paths(np.array([example]))[0])})" if self.has_images else ""
         )
 
     def _complete_boxes(self) -> None:
@@ -299,32 +312,7 @@ def _texts(name: str, values: Any, count: int) -> Any:
         raise ValueError(f"{name} must be a list of {count:,}, one for each example.")
     if isinstance(values, np.ndarray) and values.dtype.kind == "S":
         return values
-    return np.array(list(map(os.fsencode, values)), np.bytes_)
-
-
-def _masks(masks: Any, count: int) -> Ragged | None:
-    if masks is None:
-        return None
-    if not isinstance(masks, dict):
-        masks = annotations.packed(map(_plain_mask, masks))
-    lengths = masks["mask_lengths"]
-    if len(lengths) != count:
-        raise ValueError(f"masks must be a list of {count:,}, one for each example or None.")
-    return Ragged(masks["mask_bytes"], np.cumsum(lengths) - lengths, lengths, ()) if lengths.any() else None
-
-
-def _plain_mask(mask: Any) -> Any:
-    if isinstance(mask, np.ndarray):
-        # As runs down the columns, which is far smaller than the array.
-        edges = np.flatnonzero(np.diff(mask.T.ravel() > 0, prepend=False))
-        return {"size": mask.shape, "counts": np.diff([0, *edges, mask.size]).tolist()}
-    if isinstance(mask, dict) and isinstance(mask.get("counts"), bytes):
-        return mask | {"counts": mask["counts"].decode()}
-    if isinstance(mask, str | os.PathLike):
-        if not os.path.isfile(mask):
-            raise DataError(f"{mask}: there is no such mask file.")
-        return os.fspath(mask)
-    return mask
+    return np.array([os.fsencode(v if isinstance(v, bytes) else str(v)) for v in values], np.bytes_)
 
 
 def _files(folder: bytes) -> set[bytes]:

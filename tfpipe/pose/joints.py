@@ -74,8 +74,8 @@ class JointSet(Sequence[str]):
         partners = self.partners()
         if lonely := [name for name, partner in zip(self.names, partners, strict=True) if partner is None]:
             raise ValueError(
-                f"A flip needs the other side of {some(lonely)}. Add those joints, give JointSet(pairs=...), or set "
-                "flip=0."
+                f"A flip needs the other side of {some(lonely)}. Add those joints, give JointSet(pairs=...), or turn "
+                "flips off (flip=0, or --nogeom_aug)."
             )
         return np.array(partners, np.int64)
 
@@ -88,9 +88,11 @@ class JointSet(Sequence[str]):
         found = []
         for name in self.names:
             swapped = _SIDE.sub(lambda side: _OTHER_SIDE[side[0]], name)
-            # A bare first letter is a side only if the partner exists: `root` has none.
-            by_letter = _OTHER_SIDE.get(name[:1], "?") + name[1:]
-            found.append(places[by_letter] if swapped == name and by_letter in places else places.get(swapped))
+            # A bare first or last letter is a side only if the partner exists: `root` has none.
+            by_letter = _OTHER_SIDE.get(name[:1], "?") + name[1:], name[:-1] + _OTHER_SIDE.get(name[-1:], "?")
+            if swapped == name:
+                swapped = next((other for other in by_letter if other in places), name)
+            found.append(places.get(swapped))
         return found
 
     def indices(self, names: Iterable[str], missing: int | None = None) -> np.ndarray:
@@ -153,9 +155,11 @@ def as_joint_set(joints: Any) -> JointSet:
 
 
 def union(sets: Sequence[JointSet]) -> JointSet:
-    """Returns all names in the order in which they first appear, with all bones."""
+    """Returns all names in the order in which they first appear, with all bones. `left_wrist` is `lwri`."""
     if all(each == sets[0] for each in sets):
         return sets[0]
+    first_names: dict[str, str] = {}
+    sets = [dataclasses.replace(s, names=[first_names.setdefault(short_name(n), n) for n in s]) for s in sets]
     names = list(dict.fromkeys(itertools.chain.from_iterable(sets)))
     edges = dict.fromkeys(tuple(sorted((each[a], each[b]))) for each in sets for a, b in each.edges)
     if all(each.pairs is None for each in sets):

@@ -2,7 +2,9 @@
 
 import json
 import os
-from collections.abc import Callable, Collection, Sequence
+import re
+import warnings
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +12,8 @@ import numpy as np
 
 from tfpipe import _files, _options
 from tfpipe.core.store import Folder, open_store
-from tfpipe.errors import DataError
-from tfpipe.formats import archives, keypoints, studios
+from tfpipe.errors import DataError, DataWarning
+from tfpipe.formats import archives, images, keypoints, studios
 from tfpipe.formats.annotations import Table
 from tfpipe.pose import joints
 from tfpipe.pose.camera import Camera
@@ -35,7 +37,9 @@ def read_coco(path: FilePath, image_dir: FilePath | None = None, *, cache_dir: F
     """
     table = _table(keypoints.read_coco, [path], cache_dir)
     names = [joints.short_name(name.decode()) for name in table["joint_names"]]
-    return _examples(path, table, image_dir, lambda: joints.JointSet(names, table["edges"].tolist()))
+    examples = _examples(path, table, image_dir, lambda: joints.JointSet(names, table["edges"].tolist()))
+    _warn_of_resized(examples, table["image_sizes"])
+    return examples
 
 
 def read_mpii(path: FilePath, image_dir: FilePath | None = None, *, cache_dir: Folder = None) -> Examples:
@@ -108,6 +112,26 @@ def read_3dpw(
     return _chosen(examples, table, None, frame_step)
 
 
+def subject_numbers(subjects: Any) -> list[int]:
+    """Takes one subject or several, each as 9, "9" or "S9"."""
+    several = subjects if isinstance(subjects, Iterable) and not isinstance(subjects, str) else [subjects]
+    texts = [str(subject).strip().upper().lstrip("TS") for subject in several]
+    if not all(text.isdecimal() for text in texts):
+        raise ValueError(f"subjects={subjects!r} is not allowed: use their numbers, such as 1, 5, 6.")
+    return list(map(int, texts))
+
+
+def _warn_of_resized(examples: Examples, sizes: np.ndarray) -> None:
+    ids = np.arange(0, len(examples), len(examples) // 20 + 1)
+    for path, size in zip(examples.paths(ids), sizes[ids].tolist(), strict=True):
+        if all(size) and (found := images.size(path)) and list(found) != size:
+            message = (
+                f"{os.fsdecode(path)} has {found} pixels, and its annotations are for {tuple(size)}. Was it resized?"
+            )
+            warnings.warn(message, DataWarning, stacklevel=3)
+            return
+
+
 def _table(parse: Callable[..., Table], paths: Sequence[FilePath], cache_dir: Folder, *options: Any) -> Table:
     files = [Path(archives.file_member(path).path) for path in paths]
 
@@ -155,8 +179,9 @@ def _examples(
 
 def _chosen(examples: Examples, table: Table, subjects: Subjects, frame_step: int) -> Examples:
     kept = table["frames"] % _options.integer("frame_step", frame_step, 1) == 0
+    examples.subjects = table.get("subjects")
     if subjects is not None:
-        kept &= np.isin(table["subjects"], [_options.integer("subjects", subject, 0) for subject in subjects])
+        kept &= np.isin(table["subjects"], subject_numbers(subjects))
     return examples if kept.all() else examples[kept]
 
 
@@ -180,12 +205,9 @@ def _beside(path: Path, name: str) -> Path:
 
 def _image_dir(path: Path, names: np.ndarray) -> Path:
     """Returns the first of the usual folders that has any of a sample of the images."""
-    split = path.stem.rpartition("_")[2]
-    folders = [
-        root / inner
-        for root in path.absolute().parents[:3]
-        for inner in ("images", "imageFiles", split, f"images/{split}", "")
-    ]
+    splits = re.findall(r"(?:train|val|test)[a-z]*\d*", path.stem)[-1:]
+    inside = ("images", "imageFiles", *splits, *(f"images/{split}" for split in splits), "")
+    folders = [root / inner for root in path.absolute().parents[:3] for inner in inside]
     sample = [os.fsdecode(name) for name in names[:: len(names) // 50 + 1]]
     present = [folder for folder in folders if folder.is_dir()]
     return next(

@@ -46,7 +46,7 @@ class Joined:
         self._parts, self._flat, self.joints = parts, flat, joint_set(parts)
         self.sizes = [len(part) for part in parts]
         self._starts = np.cumsum([0, *self.sizes])
-        self._columns = [[self.joints.index(name) for name in part.joints] for part in parts]
+        self._columns = [self.joints.indices(part.joints) for part in parts]
 
     def rows(self, ids: np.ndarray, seeds: np.ndarray) -> Rows:
         owners = self._starts.searchsorted(ids, "right") - 1
