@@ -25,7 +25,9 @@ TUNED_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(256 << 20), "MALLOC_TRIM_THRESHOLD
 
 
 def streams(root):
-    return [pose.read(name, root, cache_dir=f"{root}/cache") for name in ("h36m", "mpii")]
+    return [
+        pose.read(name, root, subjects=who, cache_dir=f"{root}/cache") for name, who in (("h36m", 1), ("mpii", None))
+    ]
 
 
 def stream(first, second, start_step=0, **options):
@@ -113,7 +115,7 @@ def main():
         workers = max((cores, cores + 1), key=lambda count: baseline(TUNED_MALLOC, workers=count, as_bytes=True))
         ways = {
             "pose.load": ours,
-            "pose.load, reduced_decode=False": lambda: ours(reduced_decode=False),
+            "pose.load, reduced_decode=True": lambda: ours(reduced_decode=True),
             f"Baseline, {workers} workers": lambda: baseline({}, workers=workers, as_bytes=False),
             "Baseline, tuned malloc and uint8 between processes": lambda: baseline(
                 TUNED_MALLOC, workers=workers, as_bytes=True

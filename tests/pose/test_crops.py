@@ -142,7 +142,7 @@ def test_the_identities_hold_even_kilometres_from_the_origin():
     [
         (None, {}),
         (Augment.only(shift=0.2), {"antialias": 3}),
-        (Augment.only(zoom=(0.6, 1.4)), {"side": 48}),
+        (Augment.only(zoom=(0.6, 1.4)), {"side": 48, "reduced_decode": True}),
         (Augment.only(roll=20, full_roll=0.5), {"interpolation": "nearest", "antialias": 2}),
         (Augment.only(flip=1), {}),
         (Augment.only(partial_visibility=1, zoom=(0.5, 0.5)), {}),
@@ -266,7 +266,7 @@ def test_reduced_decoding_stays_near_the_plain_route_on_a_real_photo(real_data):
     people = pose.read_coco(real_data / "coco/test_coco.json")[[0] * 16]
     plain, reduced, smooth = (
         pixels_of(people, Augment(occlude=0), 128, **options).astype(int)
-        for options in ({"reduced_decode": False}, {}, {"antialias": 4})
+        for options in ({}, {"reduced_decode": True}, {"antialias": 4})
     )
     assert 0 < np.abs(reduced - plain).mean(axis=(1, 2, 3)).max() < 5.5
     assert np.abs(reduced - smooth).mean() < np.abs(plain - smooth).mean()

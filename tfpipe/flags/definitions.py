@@ -194,7 +194,7 @@ IMAGE_FLAGS = {
     "antialias_test": _integer(4, 1, "The same for the other phases."),
     "image_interpolation_train": _one_of(["nearest", "linear"], "How training crops are sampled."),
     "image_interpolation_test": _one_of(["linear", "nearest"], "How the others are."),
-    "reduced_decode": _switch(True, "Decode a JPEG smaller where the crop shrinks it twice or more."),
+    "reduced_decode": _switch(False, "Decode a JPEG smaller where the crop shrinks it twice or more."),
 }
 GEOMETRY_FLAGS = {
     "test_aug": _switch(False, "Augment validation and test examples too, but never flip them."),

@@ -43,7 +43,7 @@ def load(
     channels: str = "rgb",
     antialias: int = 1,
     interpolation: str = "linear",
-    reduced_decode: bool = True,
+    reduced_decode: bool = False,
     images: bool | None = None,
     missing_images: str = "error",
     as_supervised: bool = False,
@@ -66,6 +66,7 @@ def load(
         antialias: render at this many times the side, and average.
         interpolation: `"linear"` or `"nearest"`.
         reduced_decode: decode a JPEG at a half, a quarter or an eighth where the crop shrinks it at least that much.
+            It is the one shortcut that changes pixels.
         images: whether batches have crops. By default they do if `examples3d` has images.
         missing_images: `"error"`, or `"drop"` those examples with a warning. Either happens at once.
         as_supervised: yield `(inputs, targets, weights)` for Keras. A joint's weight is 0 where it is unknown.
