@@ -33,7 +33,8 @@ def fit_and_report(
     baseline, model = build(sample[0], sample[1], repeats)
     error = _distance(3 if set(targets) <= _POSITIONS else 1)
     fitting.fit(model, train, valid, error, [error], epochs, learning_rate)
-    baseline.compile(loss=error, weighted_metrics=[error])
+    # Tracing a second model for every shape of batch would make TensorFlow warn.
+    baseline.compile(loss=error, weighted_metrics=[error], run_eagerly=True)
     plain, learned = (fitting.evaluate(each, test)["error"] for each in (baseline, model))
     what = "mean joint distance" if set(targets) <= _POSITIONS else "mean absolute error"
     rival = "repeating the last frame" if repeats else "the training mean"

@@ -76,10 +76,10 @@ def of_examples(value: Values, phase: str, first: Any, second: Any, as_supervise
     )
     training, stream = phase == "train", Stream.of(first, "examples3d")
     second = second if training and value["train_mixed"] else None
-    images = not value["keypoints_only"] and all(part.has_images for part in stream.parts)
+    images = not value["keypoints_only"] and stream.has_images
     if images:
         # Before the steps are counted.
-        stream = stream._replace(parts=[part.with_images(value["missing_images"]) for part in stream.parts])
+        stream = stream.with_images(value["missing_images"])
     else:
         refuse_given(
             value, [*definitions.IMAGE_FLAGS, *definitions.APPEARANCE_FLAGS, "dtype", "data_format"], "needs images"
@@ -178,7 +178,7 @@ def _schedule(value: Values, phase: str, stream: Stream) -> Schedule:
         return dataclasses.replace(
             schedule, epochs=value["epochs"] if phase == "test" and value["multiepoch_test"] else None
         )
-    size = sum(map(len, stream.parts))
+    size = sum(stream.sizes)
     if schedule.remainder != "drop" or schedule.epochs in (None, math.inf) or size < schedule.batch_size:
         return schedule
     # MeTRAbs takes floor(examples * epochs / batch size) steps. Our passes each drop their remainder, so it takes more.

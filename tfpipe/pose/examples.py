@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from tfpipe.errors import DataError, DataWarning
 from tfpipe.kernels.ragged import Ragged
+from tfpipe.pose import checks
 from tfpipe.pose.camera import Camera
 from tfpipe.pose.joints import as_joint_set
 from tfpipe.pose.masks import pack
@@ -28,8 +28,6 @@ _PER_EXAMPLE = (
     "scene_names",
     "subjects",
 )
-# Calibration is good to a few pixels. A wrong unit or convention moves joints by most of the box.
-_PIXELS, _SHARE_OF_BOX, _SHARE_OF_EXAMPLES = 5, 0.05, 0.01
 
 
 class Examples(Source):
@@ -86,7 +84,7 @@ class Examples(Source):
         self.is_3d, self.has_images, self.has_masks = coords3d is not None, image_paths is not None, bool(self._masks)
         self._complete_boxes()
         if self.is_3d:
-            self._check_3d()
+            checks.check_3d(self)
 
     def __len__(self) -> int:
         return len(self.boxes)
@@ -136,19 +134,7 @@ class Examples(Source):
     def with_images(self, missing: str) -> "Examples":
         if self._images_found:
             return self
-        absent = np.zeros(len(self), np.bool_)
-        listed: dict[bytes, set[bytes]] = {}
-        for ids in tqdm(list(self._chunks()), "Looking for the images", leave=False, delay=1):
-            paths = self.paths(ids).tolist()
-            places = [path.rpartition(b"/") for path in paths]
-            # One listing a folder is far quicker than a call a file. Only the present chunk's are kept.
-            listed = {
-                key: listed.get(key) or _files(key or b".") for key in {folder + slash for folder, slash, _ in places}
-            }
-            absent[ids] = [
-                name not in listed[folder + slash] and not os.path.isfile(folder + slash + name)
-                for folder, slash, name in places
-            ]
+        absent = checks.absent_images(self)
         found = self[~absent] if absent.any() else copy.copy(self)
         found._images_found = True
         if not absent.any():
@@ -172,16 +158,15 @@ class Examples(Source):
         start = os.path.join(self.image_dir, b"")
         return np.array([path if path[:1] == b"/" else start + path for path in self.image_paths[ids].tolist()], object)
 
-    def _chunks(self) -> Iterator[np.ndarray]:
+    def chunks(self) -> Iterator[np.ndarray]:
         return (np.arange(start, min(start + _CHUNK, len(self))) for start in range(0, len(self), _CHUNK))
 
-    def _name(self, example: int) -> str:
-        return f"example {example}" + (
-            f" ({os.fsdecode(self.paths(np.array([example]))[0])})" if self.has_images else ""
-        )
+    def describe(self, example: int) -> str:
+        path = os.fsdecode(self.paths(np.array([example]))[0])
+        return f"example {example} ({path})" if path else f"example {example}"
 
     def _complete_boxes(self) -> None:
-        for ids in self._chunks():
+        for ids in self.chunks():
             if len(lacking := ids[np.isnan(self.boxes[ids]).all(axis=1)]):
                 # Labelled pixels come first, so that a wrong camera is reported as that and not as a wrong box.
                 self.boxes[lacking] = boxes_around(
@@ -193,49 +178,9 @@ class Examples(Source):
         if not sound.all():
             example = int(sound.argmin())
             raise ValueError(
-                f"The box of {self._name(example)} is {self.boxes[example].tolist()}. It must be left, top, width and "
+                f"The box of {self.describe(example)} is {self.boxes[example].tolist()}. It must be left, top, width and "
                 "height, or come from two or more joints in front of the camera."
             )
-
-    def body_size(self) -> float:
-        """Returns the median of the 3D joints' largest extent, over a sample of the examples."""
-        sample = self.coords3d[:: len(self) // 1000 + 1]
-        extents = (np.fmax.reduce(sample, axis=1) - np.fmin.reduce(sample, axis=1)).max(axis=1)
-        return float(np.median(extents[extents > 0])) if (extents > 0).any() else np.nan
-
-    def _check_3d(self) -> None:
-        if self.coords2d is not None:
-            errors = self.reprojection_errors(self.coords2d)
-            wrong = errors > np.maximum(_PIXELS, _SHARE_OF_BOX * self.boxes[:, 2:].max(axis=1))
-            if wrong.any():
-                example = int(wrong.argmax())
-                by = (
-                    f"{errors[example]:,.0f} pixels from"
-                    if np.isfinite(errors[example])
-                    else "behind the camera, unlike"
-                )
-                which = (
-                    f"In {wrong.sum():,} of {len(self):,} examples the reprojection fails: the 3D joints of "
-                    f"{self._name(example)} are {by} the 2D ones."
-                )
-                if wrong.mean() > _SHARE_OF_EXAMPLES:
-                    raise ValueError(
-                        f"{which} Check the units (millimetres), and that the camera is X_camera = R (X - position)."
-                    )
-                warnings.warn(which, DataWarning, stacklevel=3)
-        if (size := self.body_size()) < 10:
-            warnings.warn(
-                f"The 3D joints span about {size:.2g}. They must be in millimetres.", DataWarning, stacklevel=3
-            )
-
-    def reprojection_errors(self, pixels: np.ndarray) -> np.ndarray:
-        """Returns `[N]`: the mean distance of the projected joints from `[N, J, 2]`, and inf if any is behind."""
-        errors = np.zeros(len(self))
-        for ids in self._chunks():
-            known = np.isfinite(self.coords3d[ids]).all(axis=2) & np.isfinite(pixels[ids]).all(axis=2)
-            distances = np.nan_to_num(np.linalg.norm(self.pixels(ids) - pixels[ids], axis=2), nan=np.inf, posinf=np.inf)
-            errors[ids] = np.where(known, distances, 0).sum(axis=1) / np.maximum(known.sum(axis=1), 1)
-        return errors
 
 
 def concatenate(parts: Sequence[Examples]) -> Examples:
@@ -313,11 +258,3 @@ def _texts(name: str, values: Any, count: int) -> Any:
     if isinstance(values, np.ndarray) and values.dtype.kind == "S":
         return values
     return np.array([os.fsencode(v if isinstance(v, bytes) else str(v)) for v in values], np.bytes_)
-
-
-def _files(folder: bytes) -> set[bytes]:
-    try:
-        with os.scandir(folder) as entries:
-            return {entry.name for entry in entries if entry.is_file()}
-    except OSError:
-        return set()

@@ -86,45 +86,28 @@ def load(
         raise TypeError(f"augment={augment!r} is not allowed: use pose.Augment(), or None.")
     _options.choice("images", images, (None, False, True))
     _options.choice("missing_images", missing_images, ("error", "drop"))
-    look, augment = (
-        Look(side, dtype, data_format, channels, antialias, interpolation, reduced_decode),
-        augment or Augment.only(),
-    )
-    streams = {"examples3d": Stream.of(examples3d, "examples3d")}
-    flat = not all(part.is_3d for part in streams["examples3d"].parts)
-    if flat and (examples2d is not None or any(part.is_3d for part in streams["examples3d"].parts)):
+    look = Look(side, dtype, data_format, channels, antialias, interpolation, reduced_decode)
+    augment = augment or Augment.only()
+    first = Stream.of(examples3d, "examples3d")
+    second = None if examples2d is None else Stream.of(examples2d, "examples2d")
+    flat = not all(part.is_3d for part in first.parts)
+    if flat and (second or any(part.is_3d for part in first.parts)):
         raise ValueError("examples3d has examples without coords3d and cameras: those belong in examples2d.")
-    if examples2d is not None:
-        streams["examples2d"] = Stream.of(examples2d, "examples2d")
     painter = None
-    if all(part.has_images for part in streams["examples3d"].parts) if images is None else images:
-        streams = {option: _with_images(stream, option, missing_images) for option, stream in streams.items()}
-        painter = _painter(look, augment, schedule, [part for stream in streams.values() for part in stream.parts])
+    if first.has_images if images is None else images:
+        first, second = first.with_images(missing_images), second and second.with_images(missing_images)
+        painter = _painter(look, augment, schedule, first.parts + (second.parts if second else []))
 
-    def loader(option: str, flat: bool, plan_of: Any) -> Loader:
-        examples, counts = Joined(streams[option].parts, flat), streams[option].counts
-        if not (all(examples.sizes) if counts else any(examples.sizes)):
-            raise ValueError(f"{option} has no examples" + (" in one of its sets." if counts else "."))
-        return _loader(examples, plan_of(examples.sizes, counts), flat, augment, look, painter)
-
-    main = loader(
-        "examples3d",
-        flat,
-        lambda sizes, counts: Sections(schedule, sizes, counts) if counts else Plan(schedule, sum(sizes)),
-    )
-    if examples2d is not None:
-        main = mixing.paired(
-            main, loader("examples2d", True, lambda *given: _second_plan(schedule, batch_size_2d, *given))
+    plan = Sections(schedule, first.sizes, first.counts) if first.counts else Plan(schedule, sum(first.sizes))
+    main = _loader(Joined(first.parts, flat), plan, augment, look, painter)
+    if second:
+        beside = _loader(
+            Joined(second.parts, True), _second_plan(schedule, batch_size_2d, second), augment, look, painter
         )
+        main = mixing.paired(main, beside)
     if as_supervised:
         main = dataclasses.replace(main, supervised=_ForKeras.of(main, inputs, targets))
     return main.dataset()
-
-
-def _with_images(stream: Stream, option: str, missing: str) -> Stream:
-    if not all(part.has_images for part in stream.parts):
-        raise ValueError(f"{option} has no image_paths: set images=False for keypoints alone.")
-    return stream._replace(parts=[part.with_images(missing) for part in stream.parts])
 
 
 def _painter(look: Look, augment: Augment, schedule: Schedule, parts: list[Any]) -> Painter:
@@ -135,18 +118,19 @@ def _painter(look: Look, augment: Augment, schedule: Schedule, parts: list[Any])
     return Painter(look, augment, 2 * schedule.spare_buffers(), -(-(schedule.workers or default_workers()) // at_once))
 
 
-def _second_plan(schedule: Schedule, rows: int, sizes: list[int], counts: list[int] | None) -> Sections:
+def _second_plan(schedule: Schedule, rows: int, stream: Stream) -> Sections:
+    sizes, counts = stream.sizes, stream.counts
     if counts and rows not in (_DEFAULT_ROWS_2D, sum(counts)):
         raise ValueError(f"The counts {counts} of examples2d must add up to batch_size_2d={rows}.")
     return mixing.second_stream(schedule, sizes if counts else [sum(sizes)], counts or [rows], "batch_size_2d")
 
 
-def _loader(examples: Joined, plan: Steps, flat: bool, augment: Augment, look: Look, painter: Painter | None) -> Loader:
-    joints, image = len(examples.joints), "x_2d" if flat else "x"
+def _loader(examples: Joined, plan: Steps, augment: Augment, look: Look, painter: Painter | None) -> Loader:
+    joints, image = len(examples.joints), "x_2d" if examples.flat else "x"
     mirror = examples.joints.mirror if augment.flip else np.arange(joints)
     if augment.flip and joints > 1 and examples.joints.pairs is None and (mirror == np.arange(joints)).all():
         message = "No joint's name says left or right, so flips swap none. Give pose.JointSet(names, pairs=...)."
-        warnings.warn(message, DataWarning, stacklevel=4)
+        warnings.warn(message, DataWarning, stacklevel=3)
 
     def fill(step: Step) -> dict[str, np.ndarray]:
         seeds = step.seeds()
@@ -157,7 +141,7 @@ def _loader(examples: Joined, plan: Steps, flat: bool, augment: Augment, look: L
             fields, views = geometry.crop_3d(rows, rows.cameras, seeds, augment, mirror, look.side)
         return fields | {image: painter(rows, views, seeds)} if painter else fields
 
-    specs = _specs(joints, flat)
+    specs = _specs(joints, examples.flat)
     if painter:
         check_size((plan.max_rows, *look.shape), look.dtype)
         specs[image] = tf.TensorSpec(look.shape, look.dtype)

@@ -15,7 +15,7 @@ from tfpipe.core.store import Folder, open_store
 from tfpipe.errors import DataError, DataWarning
 from tfpipe.formats import archives, images, keypoints, studios
 from tfpipe.formats.annotations import Table
-from tfpipe.pose import joints
+from tfpipe.pose import checks, joints
 from tfpipe.pose.camera import Camera
 from tfpipe.pose.examples import Examples
 
@@ -23,7 +23,7 @@ FilePath = str | os.PathLike[str]
 Subjects = Collection[int] | None
 
 # Raise it when a reader's table changes.
-_VERSION = 1
+_VERSION = 2
 _BODY_MILLIMETRES = 50, 20_000
 _COLUMNS = ("coords3d", "coords2d", "camera_ids", "activity_names", "scene_names")
 
@@ -104,7 +104,7 @@ def read_3dpw(
     table = _table(studios.read_3dpw, [path], cache_dir)
     examples = _examples(path, table, image_dir, lambda: joints.SMPL)
     # The detector errs and swaps people, so only the typical frame must agree.
-    errors = examples.reprojection_errors(table["detections"]) / examples.boxes[:, 2:].max(axis=1, initial=0)
+    errors = checks.reprojection_errors(examples, table["detections"]) / examples.boxes[:, 2:].max(axis=1, initial=0)
     if len(examples) and np.median(errors) > 0.25:
         raise DataError(
             f"{path}: the reprojection fails: the joints miss poses2d. They and cam_poses must be in metres."
@@ -171,7 +171,7 @@ def _examples(
     except ValueError as error:
         raise DataError(f"{path}: {error}") from None
     # In the camera's own frame a wrong unit projects just as well as the right one.
-    size = examples.body_size() if examples.is_3d else np.nan
+    size = checks.body_size(examples) if examples.is_3d else np.nan
     if size < _BODY_MILLIMETRES[0] or size > _BODY_MILLIMETRES[1]:
         raise DataError(f"{path}: its bodies come to {size:,.3g} mm, so its joints are not in this layout's units.")
     return examples

@@ -1,7 +1,8 @@
 """What a user gives for one stream: some examples, several sets one after another, or several with exact counts."""
 
+import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,19 +12,38 @@ from tfpipe.pose.joints import JointSet
 from tfpipe.pose.source import Rows, Source
 
 
-class Stream(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Stream:
     """`counts` has each part's rows in a batch, or is None where the parts are simply pooled."""
 
     parts: list[Source]
     counts: list[int] | None
+    option: str
+
+    def __post_init__(self) -> None:
+        if not (all(self.sizes) if self.counts else any(self.sizes)):
+            raise ValueError(f"{self.option} has no examples" + (" in one of its sets." if self.counts else "."))
+
+    @property
+    def sizes(self) -> list[int]:
+        return list(map(len, self.parts))
+
+    @property
+    def has_images(self) -> bool:
+        return all(part.has_images for part in self.parts)
+
+    def with_images(self, missing: str) -> "Stream":
+        if not self.has_images:
+            raise ValueError(f"{self.option} has no image_paths: set images=False for keypoints alone.")
+        return dataclasses.replace(self, parts=[part.with_images(missing) for part in self.parts])
 
     @classmethod
     def of(cls, given: Any, option: str) -> "Stream":
         entries = list(given) if isinstance(given, Sequence) else [given]
         if entries and all(isinstance(entry, Source) for entry in entries):
-            return cls(entries, None)
+            return cls(entries, None, option)
         if entries and all(isinstance(e, tuple | list) and len(e) == 2 and isinstance(e[0], Source) for e in entries):
-            return cls([source for source, _ in entries], [count for _, count in entries])
+            return cls([source for source, _ in entries], [count for _, count in entries], option)
         raise TypeError(
             f"{option}={given!r:.80} is not allowed: use pose.Examples, a list of them, or pairs with their rows in a "
             "batch, as in [(a, 24), (b, 8)]."
@@ -43,9 +63,8 @@ class Joined:
     """
 
     def __init__(self, parts: Sequence[Source], flat: bool) -> None:
-        self._parts, self._flat, self.joints = parts, flat, joint_set(parts)
-        self.sizes = [len(part) for part in parts]
-        self._starts = np.cumsum([0, *self.sizes])
+        self._parts, self.flat, self.joints = parts, flat, joints_lib.union([part.joints for part in parts])
+        self._starts = np.cumsum([0, *map(len, parts)])
         self._columns = [self.joints.indices(part.joints) for part in parts]
 
     def rows(self, ids: np.ndarray, seeds: np.ndarray) -> Rows:
@@ -65,7 +84,7 @@ class Joined:
 
     def _own_rows(self, owner: int, ids: np.ndarray, seeds: np.ndarray) -> Rows:
         rows = self._parts[owner].rows(ids - self._starts[owner], seeds)
-        coords = rows.cameras.project(rows.coords) if self._flat and rows.cameras else rows.coords
+        coords = rows.cameras.project(rows.coords) if self.flat and rows.cameras else rows.coords
         spread = np.full((len(ids), len(self.joints), coords.shape[2]), np.nan)
         spread[:, self._columns[owner]] = coords
-        return rows._replace(coords=spread, cameras=None if self._flat else rows.cameras)
+        return rows._replace(coords=spread, cameras=None if self.flat else rows.cameras)
