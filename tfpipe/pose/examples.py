@@ -178,8 +178,8 @@ class Examples(Source):
         if not sound.all():
             example = int(sound.argmin())
             raise ValueError(
-                f"The box of {self.describe(example)} is {self.boxes[example].tolist()}. It must be left, top, width and "
-                "height, or come from two or more joints in front of the camera."
+                f"The box of {self.describe(example)} is {self.boxes[example].tolist()}. It must be left, top, "
+                "width and height, or come from two or more joints in front of the camera."
             )
 
 
