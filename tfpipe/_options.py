@@ -48,6 +48,11 @@ def names(name: str, value: Any) -> tuple[str, ...]:
     return several
 
 
+def cache_key(value: Any) -> None:
+    if value is not None and not (isinstance(value, str) and value):
+        raise ValueError(f"cache_key={value!r} is not allowed: use a name, such as 'halves-v1'.")
+
+
 def choice(name: str, value: Any, allowed: Collection[Any]) -> None:
     if value not in tuple(allowed):
         raise ValueError(f"{name}={value!r} is not allowed: use one of {', '.join(map(repr, allowed))}.")

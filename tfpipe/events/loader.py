@@ -141,8 +141,7 @@ def _plan(
 
 
 def _check_function_options(framer: Framer | UserFraming, cache_key: Any, lengths: Any, variable_length: Any) -> None:
-    if cache_key is not None and not (isinstance(cache_key, str) and cache_key):
-        raise ValueError(f"cache_key={cache_key!r} is not allowed: use a name, such as 'halves-v1'.")
+    _options.cache_key(cache_key)
     if lengths is not None and not callable(lengths):
         raise TypeError(f"lengths={lengths!r:.60} is not allowed: use a function of (events, height, width).")
     _options.choice("variable_length", variable_length, (None, True) if lengths else (None, False, True))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
+from tfpipe import _options
 from tfpipe._threads import ordered_map
 from tfpipe.core.store import Folder, open_store
 from tfpipe.core.store_file import Example, Store
@@ -59,11 +60,8 @@ def check_options(features: list[Feature], holdout: Any, occlusion: Any, cache_k
         raise TypeError(f"occlusion={occlusion!r} is not allowed: use motion.RandomOcclusion(0.1).")
     if occlusion and not any(map(_reads_occlusion, features)):
         raise ValueError(f"{occlusion!r} would have no effect: use motion.ReplaceOccluded, Occluded or OccludedSince.")
-    if cache_key is None:
-        return
-    if not (isinstance(cache_key, str) and cache_key):
-        raise ValueError(f"cache_key={cache_key!r} is not allowed: use a name, such as 'contacts-v1'.")
-    if not any(functions(feature) and not is_random(feature) for feature in features):
+    _options.cache_key(cache_key)
+    if cache_key and not any(functions(feature) and not is_random(feature) for feature in features):
         raise ValueError(
             f"cache_key={cache_key!r} is for your own functions without an rng. Built-in features need none, and "
             "draws are never cached: leave it out."

@@ -11,7 +11,7 @@ from tfpipe.core.padding import Widths
 from tfpipe.core.plan import Plan, Step
 from tfpipe.core.schedule import Schedule
 from tfpipe.errors import DataWarning, some
-from tfpipe.motion.splits import Spans
+from tfpipe.motion.splits import Spans, Starts
 from tfpipe.motion.windows import Cut, Frames, WholeClips, Window
 
 
@@ -46,9 +46,8 @@ class Windows:
         self._room = np.maximum(spans.lengths - window.span, 0)
         self._counts = np.minimum(-(-spans.lengths // window.spacing) - window.ahead, window.length)
         windows = np.ones_like(self._room) if window.per_clip else self._room // window.stride + 1
-        self._ends = np.cumsum(windows)
-        self._origins = spans.starts - (self._ends - windows) * window.stride
-        self.plan = Plan(schedule, int(self._ends[-1]), identities=spans.clips if window.per_clip else None)
+        self._starts = Starts(spans, windows, window.stride)
+        self.plan = Plan(schedule, len(self._starts), identities=spans.clips if window.per_clip else None)
         self.spacing = window.spacing
         self.input_shape = Shape((window.length,), padded) if cut is window else Shape((), False)
         targets = {"last": Shape((), False), "whole": self.input_shape, "next": Shape((window.horizon,), False)}
@@ -61,8 +60,7 @@ class Windows:
     def inputs(self, step: Step) -> Rows:
         window, spans = self._window, self._spans
         if window.per_clip is None:
-            rows = self._ends.searchsorted(step.ids, "right")
-            starts = self._origins[rows] + step.ids * window.stride
+            rows, starts = self._starts.find(step.ids)
         else:
             rows = step.ids
             starts = spans.starts[rows]

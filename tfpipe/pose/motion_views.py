@@ -60,16 +60,14 @@ class MotionViews(Source):
         cache_dir: Folder = None,
     ) -> None:
         splits.check_holdout(holdout)
-        self._stride, self._fixed = _options.integer("stride", stride, 1), fixed
+        stride, self._fixed = _options.integer("stride", stride, 1), fixed
         self._distance, self._elevation = (
             _options.interval("distance", distance, 500, 1e6),
             _options.interval("elevation", elevation, -75, 75),
         )
         self._clips = motion.clips(source, cache_dir=cache_dir)
         self._spans = splits.select(self._clips.catalogue, split, holdout)
-        frames = -(-self._spans.lengths // self._stride)
-        self._ends = np.cumsum(frames)
-        self._origins = self._spans.starts - (self._ends - frames) * self._stride
+        self._frames = splits.Starts(self._spans, -(-self._spans.lengths // stride), stride)
         first = self._clips[0]
         size = float(np.ptp(first.need("positions")[0], axis=0).max())
         if not 0.2 < size < 4:
@@ -82,11 +80,11 @@ class MotionViews(Source):
         self._axes = np.stack([ahead, np.cross(up, ahead), up])
 
     def __len__(self) -> int:
-        return int(self._ends[-1])
+        return len(self._frames)
 
     def rows(self, ids: np.ndarray, seeds: np.ndarray) -> Rows:
-        spans = self._ends.searchsorted(ids, "right")
-        numbers, frames = self._spans.clips[spans], self._origins[spans] + ids * self._stride
+        spans, frames = self._frames.find(ids)
+        numbers = self._spans.clips[spans]
         world = self._clips.positions(numbers, frames, self._all)[:, self._chosen].astype(np.float64) * _MILLIMETRES
         around, above, away = draw(
             hashing.fold_each(0, numbers << 32 | frames) if self._fixed else seeds, Purpose.CAMERA, 3

@@ -13,7 +13,7 @@ import numpy as np
 from tfpipe import _files, _options
 from tfpipe.core.store import Folder, open_store
 from tfpipe.errors import DataError, DataWarning
-from tfpipe.formats import archives, images, keypoints, studios
+from tfpipe.formats import annotations, archives, images, keypoints, studios
 from tfpipe.formats.annotations import Table
 from tfpipe.pose import checks, joints
 from tfpipe.pose.camera import Camera
@@ -37,14 +37,16 @@ def read_coco(path: FilePath, image_dir: FilePath | None = None, *, cache_dir: F
     """
     table = _table(keypoints.read_coco, [path], cache_dir)
     names = [joints.short_name(name.decode()) for name in table["joint_names"]]
-    examples = _examples(path, table, image_dir, lambda: joints.JointSet(names, table["edges"].tolist()))
+    with annotations.expecting(Path(path), "COCO's keypoints"):
+        skeleton = joints.JointSet(names, table["edges"].tolist())
+    examples = _examples(path, table, image_dir, skeleton)
     _warn_of_resized(examples, table["image_sizes"])
     return examples
 
 
 def read_mpii(path: FilePath, image_dir: FilePath | None = None, *, cache_dir: Folder = None) -> Examples:
     """Returns the people of an MPII JSON list, as HRNet and mmpose ship it. Arguments as in `read_coco`."""
-    return _examples(path, _table(keypoints.read_mpii, [path], cache_dir), image_dir, lambda: joints.MPII)
+    return _examples(path, _table(keypoints.read_mpii, [path], cache_dir), image_dir, joints.MPII)
 
 
 def read_h36m(
@@ -66,13 +68,13 @@ def read_h36m(
     path = Path(path).expanduser()
     if path.suffix.lower() != ".json":
         table = _table(studios.read_mmpose, [path, cameras or _beside(path, "cameras.pkl")], cache_dir, "h36m")
-        return _chosen(_examples(path, table, image_dir, lambda: joints.H36M), table, subjects, frame_step)
+        return _chosen(_examples(path, table, image_dir, joints.H36M), table, subjects, frame_step)
     others = [path.with_name(path.name.removesuffix("data.json") + end) for end in ("camera.json", "joint_3d.json")]
     table = _table(studios.read_h36m_json, [path, cameras or others[0], others[1]], cache_dir)
     # The files' t is either that of R X + t or the camera's position, and only the boxes tell which.
     as_position = -np.einsum("cij,cj->ci", table["camera_rotation"], table["camera_position"])
     for position in (table["camera_position"], as_position):
-        examples = _examples(path, table | {"camera_position": position}, image_dir, lambda: joints.H36M)
+        examples = _examples(path, table | {"camera_position": position}, image_dir, joints.H36M)
         if _fill_their_boxes(examples):
             return _chosen(examples, table, subjects, frame_step)
     raise DataError(
@@ -94,7 +96,7 @@ def read_3dhp(
     path = Path(path).expanduser()
     cameras = cameras or _beside(path, "cameras_test.pkl" if "test" in path.name.lower() else "cameras_train.pkl")
     table = _table(studios.read_mmpose, [path, cameras], cache_dir, "3dhp")
-    return _chosen(_examples(path, table, image_dir, lambda: joints.MPI_INF_3DHP), table, subjects, frame_step)
+    return _chosen(_examples(path, table, image_dir, joints.MPI_INF_3DHP), table, subjects, frame_step)
 
 
 def read_3dpw(
@@ -102,7 +104,7 @@ def read_3dpw(
 ) -> Examples:
     """Returns the people of one 3DPW sequence's `.pkl`, in the frames with a valid camera. See `read_h36m`."""
     table = _table(studios.read_3dpw, [path], cache_dir)
-    examples = _examples(path, table, image_dir, lambda: joints.SMPL)
+    examples = _examples(path, table, image_dir, joints.SMPL)
     # The detector errs and swaps people, so only the typical frame must agree.
     errors = checks.reprojection_errors(examples, table["detections"]) / examples.boxes[:, 2:].max(axis=1, initial=0)
     if len(examples) and np.median(errors) > 0.25:
@@ -150,9 +152,7 @@ def _table(parse: Callable[..., Table], paths: Sequence[FilePath], cache_dir: Fo
     return {name: arrays[name].get(0).view(dtype).reshape(shape) for name, (dtype, shape) in layout.items()}
 
 
-def _examples(
-    path: FilePath, table: Table, image_dir: FilePath | None, names: Callable[[], joints.JointSet]
-) -> Examples:
+def _examples(path: FilePath, table: Table, image_dir: FilePath | None, names: joints.JointSet) -> Examples:
     parts = {
         name.removeprefix("camera_"): array
         for name, array in table.items()
@@ -162,7 +162,7 @@ def _examples(
         examples = Examples(
             table["image_paths"],
             table.get("boxes"),
-            names(),
+            names,
             cameras=Camera(**parts) if parts else None,
             masks=table if "mask_bytes" in table else None,
             image_dir=_image_dir(Path(path).expanduser(), table["image_paths"]) if image_dir is None else image_dir,
