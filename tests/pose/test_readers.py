@@ -339,6 +339,12 @@ def test_flags_that_cannot_apply(root, arguments, message):
         batches(root, "train", *arguments)
 
 
+def test_show_takes_the_training_subjects(root, tmp_path, capsys):
+    source = ["--dataset=h36m", f"--manual_dir={root}", "--train_subjects=5"]
+    assert main(["show", *source, f"--output={tmp_path / 'a.png'}"]) == 0
+    assert "4 crops" in capsys.readouterr().out
+
+
 def test_saved_flags_load_again(root, tmp_path):
     parsed(root, "--batch_size=5").append_flags_into_file(tmp_path / "saved.cfg")
     assert len(batches(root, "test", f"--flagfile={tmp_path / 'saved.cfg'}")) == 1

@@ -63,6 +63,8 @@ def _show_batch(flag_values: flags.FlagValues, file: Path | None) -> None:
 
     value = values.read(flag_values, None)
     value["train_mixed"] &= any(name in value.given for name in MIXING_FLAGS)
+    if value["train_subjects"] and "train_on" not in value.given:
+        value["train_on"] = "train"
     # A set that is smaller than a batch is shown too.
     value.given = [*value.given, "remainder"]
     if file:
