@@ -111,3 +111,12 @@ def text_as_bytes(arrays: Mapping[str, np.ndarray]) -> Batch:
 
 def _as_bytes(values: np.ndarray) -> np.ndarray:
     return (values if values.dtype.kind == "S" else np.strings.encode(values, "utf-8")).astype(object)
+
+
+def to_numpy(value: Any) -> np.ndarray:
+    """Takes an array of NumPy, TensorFlow, PyTorch or JAX."""
+    # PyTorch's tensors may have gradients, lie on a GPU, or be of bfloat16, which NumPy lacks.
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if value.is_floating_point() else value
+    return np.asarray(value)

@@ -110,7 +110,8 @@ class MotionViews(PoseSource):
             up=self._axes[2],
         )
         table, boxes, no_masks = self.table(ids), boxes_around(seen.project(world)), repeated(b"", len(ids))
-        return Records(table["id"], boxes, world, seen, no_masks, table["activity_name"], table["scene_name"])
+        labels, sizes = (table["activity_name"], table["scene_name"]), np.full((len(ids), 2), 2 * _CENTRE, np.int32)
+        return Records(table["id"], boxes, world, seen, no_masks, *labels, sizes)
 
 
 def _joint_set(clip: Clip, given: Mapping[str, str] | None) -> JointSet:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfpipe import _files, _options
+from tfpipe.core.fields import to_numpy
 from tfpipe.errors import DataWarning
 from tfpipe.events.windows.loader import WindowLoader
 
@@ -82,7 +83,7 @@ class CocoResults:
         names = "id", "end_us", "labelled", "steps_mask", "boxes", "classes", "boxes_mask"
         if not isinstance(batch, Mapping) or not all(name in batch for name in names):
             raise ValueError(f"batch must be the loader's dict, with {', '.join(names)}: leave as_supervised out.")
-        true = {name: _numpy(batch[name]) for name in names}
+        true = {name: to_numpy(batch[name]) for name in names}
         given = {"boxes": boxes, "scores": scores, "classes": classes} | ({} if mask is None else {"mask": mask})
         given = {name: _by_window(name, value, true["end_us"].shape) for name, value in given.items()}
         samples: dict[_Key, dict[_Key, _Image]] = {}
@@ -92,7 +93,7 @@ class CocoResults:
             for step in steps[-1:] if self._is_random else steps:
                 if true["labelled"][row, step]:
                     truth = np.column_stack([true["boxes"][row, step], true["classes"][row, step]])
-                    predicted = {name: _numpy(value[row][step]) for name, value in given.items()}
+                    predicted = {name: to_numpy(value[row][step]) for name, value in given.items()}
                     images[recording, ends[step]] = self._image(truth[true["boxes_mask"][row, step]], predicted)
             self._check_new((recording, ends[steps[-1]]), samples)
             samples[recording, ends[steps[-1]]] = images
@@ -225,7 +226,7 @@ def _entries(images: Iterable[np.ndarray]) -> Iterator[dict[str, Any]]:
 
 def _by_window(name: str, value: Any, shape: tuple[int, ...]) -> Any:
     """Returns what `[row][step]` can index. An array leaves its device once."""
-    value = _numpy(value) if hasattr(value, "shape") else value
+    value = to_numpy(value) if hasattr(value, "shape") else value
     lengths = [len(row) if hasattr(row, "__len__") else 0 for row in value] if np.iterable(value) else []
     if lengths != [shape[1]] * shape[0]:
         raise ValueError(
@@ -233,11 +234,3 @@ def _by_window(name: str, value: Any, shape: tuple[int, ...]) -> Any:
             f"starts with [{shape[0]}, {shape[1]}], or {shape[0]} lists of {shape[1]} entries."
         )
     return value
-
-
-def _numpy(value: Any) -> np.ndarray:
-    # PyTorch's tensors may have gradients, lie on a GPU, or be of bfloat16, which NumPy lacks.
-    if hasattr(value, "detach"):
-        value = value.detach().cpu()
-        value = value.float() if value.is_floating_point() else value
-    return np.asarray(value)

@@ -12,6 +12,10 @@ from tfpipe.pose.camera import Camera
 
 # Calibration is good to a few pixels. A wrong unit or convention moves joints by most of the box.
 _PIXELS, _SHARE_OF_BOX, _SHARE_OF_EXAMPLES = 5, 0.05, 0.01
+# A detector errs by more, and swaps people. Its typical point is still nearer than this share of the box.
+_DETECTED_SHARE_OF_BOX = 0.25
+# Projections that were rounded to whole pixels are 0.38 off on average.
+_ROUNDING_PIXELS = 0.5
 _CHUNK = 1 << 14
 
 
@@ -27,7 +31,29 @@ def check_units(coords3d: np.ndarray) -> None:
         warnings.warn(f"The 3D joints span about {size:.2g}. They must be in millimetres.", DataWarning, stacklevel=3)
 
 
-def check_reprojection(errors: np.ndarray, boxes: np.ndarray, describe: Callable[[int], str]) -> None:
+def differ_from_projections(errors: np.ndarray) -> bool:
+    """Takes the result of `reprojection_errors`."""
+    return bool((errors > _ROUNDING_PIXELS).any())
+
+
+def check_detections(detections: np.ndarray, expected: np.ndarray, boxes: np.ndarray) -> None:
+    """Takes `[N, K, 2]` twice. `expected` has the labels' projections, and NaN for joints without a label."""
+    distances = np.linalg.norm(detections - expected, axis=2)
+    if np.isnan(distances).all():
+        # Without a joint in common, only the boxes say where the points belong.
+        outside = np.abs(detections - (boxes[:, :2] + boxes[:, 2:] / 2)[:, None]) - boxes[:, None, 2:] / 2
+        distances = outside.max(axis=2)
+    shares = (distances / boxes[:, 2:].max(axis=1, keepdims=True))[np.isfinite(distances)]
+    if len(shares) and (typical := np.median(shares)) > _DETECTED_SHARE_OF_BOX:
+        raise ValueError(
+            f"The detections typically miss the labels by {typical:.0%} of the box. They must be x and y in the "
+            "images' pixels, row for row with the examples, and in the order of joint_names."
+        )
+
+
+def check_reprojection(
+    errors: np.ndarray, boxes: np.ndarray, camera_ids: np.ndarray, describe: Callable[[int], str]
+) -> None:
     """Takes the result of `reprojection_errors`. `describe` names an example by its number."""
     wrong = errors > np.maximum(_PIXELS, _SHARE_OF_BOX * np.maximum(*boxes.T[2:]))
     if not wrong.any():
@@ -38,8 +64,13 @@ def check_reprojection(errors: np.ndarray, boxes: np.ndarray, describe: Callable
         f"In {wrong.sum():,} of {len(wrong):,} examples the reprojection fails: the 3D joints of "
         f"{describe(example)} are {by} the 2D ones."
     )
-    if wrong.mean() > _SHARE_OF_EXAMPLES:
-        raise ValueError(f"{which} Check the units (millimetres), and that the camera is X_camera = R (X - position).")
+    # A wrong camera spoils most of its examples, and a detector only some.
+    counts = np.bincount(camera_ids)
+    if counts[np.bincount(camera_ids, wrong) > counts / 2].sum() > _SHARE_OF_EXAMPLES * len(wrong):
+        raise ValueError(
+            f"{which} Check the units (millimetres), and that the camera is X_camera = R (X - position). If the 2D "
+            "joints are a detector's, add them with with_detections instead."
+        )
     warnings.warn(which, DataWarning, stacklevel=3)
 
 

@@ -30,6 +30,12 @@ _PER_EXAMPLE = (
     "activity_names",
     "scene_names",
     "subjects",
+    "detections",
+    "frames",
+    "tracks",
+    "image_sizes",
+    "image_ids",
+    "box_scores",
 )
 
 
@@ -37,6 +43,8 @@ class Examples(PoseSource):
     """N people in images, with 3D joints and cameras, or with 2D joints. Unknown joints are NaN.
 
     With both kinds of joints, the 3D ones must project onto the 2D ones, which catches wrong units and conventions.
+    The 2D ones are then the examples' detections, as in `with_detections`. With boxes and no joints at all, the
+    examples are for inference.
 
     Args:
         image_paths: N paths, or None for keypoints without images.
@@ -49,9 +57,15 @@ class Examples(PoseSource):
             run-length codes, or None.
         activity_names, scene_names: N labels for grouping results.
         image_dir: goes before every path.
+        frames: N frame numbers, for windows over time.
+        tracks: N numbers or names, the same for the examples that show one person in one video.
+        image_sizes: `(height, width)` as annotated, one for all or `[N, 2]`. 0 is unknown.
+        image_ids, box_scores: N of COCO's image ids, and of a person detector's scores, for `CocoResults`.
     """
 
     subjects: Any = None
+    # `[N, K, 2]` in the images' pixels, in the order of `detection_joints`.
+    detections: Any = None
     # A reader's, which also keeps what is known of the images.
     cache_dir: Path | None = None
     _images_found = False
@@ -70,11 +84,20 @@ class Examples(PoseSource):
         activity_names: Any = None,
         scene_names: Any = None,
         image_dir: str | os.PathLike[str] = "",
+        frames: Any = None,
+        tracks: Any = None,
+        image_sizes: Any = None,
+        image_ids: Any = None,
+        box_scores: Any = None,
         _reprojection_errors: np.ndarray | None = None,
     ) -> None:
         self.joints = as_joint_set(joint_names)
+        self.has_labels = coords3d is not None or coords2d is not None
+        if not self.has_labels and boxes is not None:
+            unknown = np.broadcast_to(np.float32("nan"), (len(boxes), len(self.joints), 3))
+            coords3d, coords2d = (None, unknown[..., :2]) if cameras is None else (unknown, None)
         if (coords3d is None) != (cameras is None) or (coords3d is None and coords2d is None):
-            raise ValueError("Examples needs coords3d together with cameras, or else coords2d.")
+            raise ValueError("Examples needs coords3d together with cameras, or else coords2d, or else boxes alone.")
         self.coords3d = _points("coords3d", coords3d, len(self.joints), 3, None)
         self.coords2d = _points("coords2d", coords2d, len(self.joints), 2, None if coords3d is None else len(coords3d))
         count = len(coords2d if coords3d is None else coords3d)
@@ -82,6 +105,11 @@ class Examples(PoseSource):
         self.image_paths = _texts("image_paths", image_paths, count)
         self.activity_names = _texts("activity_names", activity_names, count)
         self.scene_names = _texts("scene_names", scene_names, count)
+        self.frames = _numbers("frames", frames, count, np.int64)
+        self.tracks = _tracks(tracks, count)
+        self.image_sizes = _image_sizes(image_sizes, count)
+        self.image_ids = _numbers("image_ids", image_ids, count, np.int64)
+        self.box_scores = _numbers("box_scores", box_scores, count, np.float64)
         self.image_dir = os.fsencode(_files.expand_user(image_dir, "image_dir"))
         self._masks = pack(masks, count, os.fsdecode(self.image_dir))
         self.boxes = np.full((count, 4), np.nan) if boxes is None else np.array(boxes, np.float64)
@@ -93,7 +121,10 @@ class Examples(PoseSource):
             errors = _reprojection_errors
             if errors is None:
                 errors = checks.reprojection_errors(self.coords3d, self.coords2d, self.camera_ids, self.cameras)
-            checks.check_reprojection(errors, self.boxes, self.describe)
+                # A reader's 2D joints are the dataset's own projections, and no detections.
+                self.detections, self.detection_joints = self.coords2d, self.joints
+                self.detections_differ = checks.differ_from_projections(errors)
+            checks.check_reprojection(errors, self.boxes, self.camera_ids, self.describe)
         if self.is_3d:
             checks.check_units(self.coords3d)
 
@@ -124,12 +155,36 @@ class Examples(PoseSource):
         other, chosen = copy.copy(self), self.joints.indices(names)
         other.joints = self.joints.select(names)
         other.coords3d, other.coords2d = (None if c is None else c[:, chosen] for c in (self.coords3d, self.coords2d))
+        if self.detection_joints == self.joints:
+            other.detections, other.detection_joints = self.detections[:, chosen], other.joints
+        return other
+
+    def with_detections(self, points: Any, joint_names: Any = None) -> "Examples":
+        """Returns these 3D examples with a detector's 2D points, which a loader gives with `detections=True`.
+
+        Args:
+            points: `[N, K, 2]` in the images' pixels, with NaN for a point that was not found; or `[N, K, 3]`, where a
+                third value of 0 marks those.
+            joint_names: the detector's K joints, if they are not the examples' own.
+        """
+        if not self.is_3d:
+            raise ValueError("Detections are the input for 3D labels, and these examples have no cameras.")
+        other = copy.copy(self)
+        other.detection_joints = self.joints if joint_names is None else as_joint_set(joint_names)
+        other.detections = _points("detections", points, len(other.detection_joints), 2, len(self))
+        other.detections_differ = True
+        ids = np.arange(0, len(self), len(self) // _CHUNK + 1)
+        labels = self.joints.indices(other.detection_joints, missing=-1)
+        expected = np.where(labels[:, None] >= 0, self.pixels(ids)[:, labels], np.nan)
+        checks.check_detections(other.detections[ids], expected, self.boxes[ids])
         return other
 
     def with_suffix(self, suffix: str) -> "Examples":
         """Renames all joints, so that they get columns of their own in a mixture."""
         other = copy.copy(self)
         other.joints = self.joints.with_suffix(suffix)
+        if self.detection_joints == self.joints:
+            other.detection_joints = other.joints
         return other
 
     def table(self, ids: np.ndarray) -> dict[str, np.ndarray]:
@@ -145,7 +200,11 @@ class Examples(PoseSource):
         coords = (self.coords3d if self.is_3d else self.coords2d)[ids].astype(np.float64)
         cameras = self.cameras[self.camera_ids[ids]] if self.is_3d else None
         labels = table["activity_name"], table["scene_name"]
-        return Records(table["id"], self.boxes[ids], coords, cameras, masks, *labels)
+        sizes = np.zeros((len(ids), 2), np.int32) if self.image_sizes is None else self.image_sizes[ids]
+        return Records(table["id"], self.boxes[ids], coords, cameras, masks, *labels, sizes)
+
+    def detected(self, ids: np.ndarray) -> np.ndarray:
+        return self.detections[ids].astype(np.float64)
 
     def with_images(self, missing: str) -> "Examples":
         if self._images_found or missing == "unchecked":
@@ -210,6 +269,8 @@ def concatenate(parts: Sequence[Examples]) -> Examples:
         paths = [np.strings.add(folder, part.image_paths) for folder, part in zip(folders, parts, strict=True)]
         whole.image_paths = np.concatenate(paths)
     lengths = list(map(len, parts))
+    if whole.tracks is not None:
+        whole.tracks += np.repeat(np.cumsum([0] + [part.tracks.max(initial=0) + 1 for part in parts[:-1]]), lengths)
     if whole.is_3d:
         whole.cameras = Camera.stack([part.cameras for part in parts])
         whole.camera_ids += np.repeat(np.cumsum([0] + [len(part.cameras.position) for part in parts[:-1]]), lengths)
@@ -258,6 +319,38 @@ def _cameras(cameras: Any, ids: Any, count: int) -> tuple[Any, Any]:
     if ids.shape != (count,) or ids.dtype.kind not in "iu" or ((ids < 0) | (ids >= len(entries))).any():
         raise ValueError(f"camera_ids must be {count:,} integers from 0 to {len(entries) - 1}.")
     return table, entries[ids]
+
+
+def _numbers(name: str, values: Any, count: int, dtype: type[np.number]) -> Any:
+    if values is None:
+        return None
+    array, is_whole = np.asarray(values), np.issubdtype(dtype, np.integer)
+    valid = array.shape == (count,) and array.dtype.kind in "iuf"
+    if valid and array.dtype.kind == "f":
+        valid = np.isfinite(array).all() and not (is_whole and (array % 1).any())
+    if not valid:
+        raise ValueError(f"{name} must be {count:,} {'whole ' * is_whole}numbers, one for each example.")
+    return array.astype(dtype, copy=False)
+
+
+def _tracks(values: Any, count: int) -> Any:
+    """Returns int64 `[N]` from 0."""
+    if values is None:
+        return None
+    if np.shape(values) != (count,):
+        raise ValueError(f"tracks must be {count:,} numbers or names, one for each example.")
+    array = np.asarray(values)
+    is_numbered = array.dtype == np.int64 and array.min(initial=0) >= 0
+    return array if is_numbered else np.unique(array, return_inverse=True)[1]
+
+
+def _image_sizes(values: Any, count: int) -> Any:
+    if values is None:
+        return None
+    array = np.asarray(values)
+    if array.shape not in ((2,), (count, 2)) or array.dtype.kind not in "iuf" or not (array >= 0).all():
+        raise ValueError(f"image_sizes must be (height, width) in pixels, one for all or [{count}, 2].")
+    return np.broadcast_to(array.astype(np.int32, copy=False), (count, 2))
 
 
 def _texts(name: str, values: Any, count: int) -> Any:

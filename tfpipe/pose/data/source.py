@@ -15,6 +15,7 @@ class Records(NamedTuple):
     Attributes:
         boxes: float64 `[B, 4]`: left, top, width and height in pixels.
         coords: float64, with NaN where unknown: world `[B, J, 3]` with `cameras`, and pixels `[B, J, 2]` without.
+        image_sizes: int32 `[B, 2]`: the annotated height and width, or 0 where they are unknown.
     """
 
     paths: np.ndarray
@@ -24,6 +25,7 @@ class Records(NamedTuple):
     masks: np.ndarray
     activities: np.ndarray
     scenes: np.ndarray
+    image_sizes: np.ndarray
 
 
 class PoseSource(abc.ABC):
@@ -31,6 +33,11 @@ class PoseSource(abc.ABC):
     is_3d: bool
     has_images: bool
     has_masks: bool = False
+    has_labels: bool = True
+    # None without detections.
+    detection_joints: JointSet | None = None
+    # Whether there are detections that are more than the 3D joints' projections.
+    detections_differ: bool = False
     # Whether `rows` draws from its seeds.
     is_random: bool = False
 
@@ -43,6 +50,10 @@ class PoseSource(abc.ABC):
 
     @abc.abstractmethod
     def rows(self, ids: np.ndarray, seeds: np.ndarray) -> Records: ...
+
+    def detected(self, ids: np.ndarray) -> np.ndarray:
+        """With `detection_joints`, returns float64 `[B, K, 2]` in the images' pixels, and NaN for what was missed."""
+        raise NotImplementedError
 
     def with_images(self, missing: str) -> "PoseSource":
         """Returns the examples whose images exist. `missing` is as `missing_images` in `load`."""
