@@ -10,6 +10,7 @@ import numpy as np
 
 from tfpipe import _options
 from tfpipe.errors import some
+from tfpipe.motion.sides import find_partners, split_side
 
 _PARTS = {
     "hip": "hip",
@@ -27,11 +28,6 @@ _PARTS = {
 _SHORT = {f"{side}{part}": side[0] + short for side in ("left", "right", "l", "r") for part, short in _PARTS.items()}
 _SHORT |= {"pelvis": "pelv", "torso": "tors", "thorax": "thor", "headtop": "htop"}
 _ALIASES = {"tors": "spin", "spin": "tors"}
-_SIDE = re.compile(
-    rf"left|right|Left|Right|LEFT|RIGHT|(?<![A-Za-z])[lrLR](?=$|[^a-z]|(?:{'|'.join(_PARTS.values())}|foo)(?![a-z]))(?![A-Z]{{2}})"
-)
-_OTHER_SIDE = dict(zip(["left", "Left", "LEFT", "l", "L"], ["right", "Right", "RIGHT", "r", "R"], strict=True))
-_OTHER_SIDE |= {right: left for left, right in _OTHER_SIDE.items()}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +37,7 @@ class JointSet(Sequence[str]):
     Attributes:
         edges: the bones, as pairs of names or indices. They are kept as indices.
         pairs: the (left, right) joints that a flip swaps. By default they are told from the names, as in `lwri`,
-            `left_wrist`, `LeftHand` or `hand.L`.
+            `left_wrist`, `LeftHand`, `hand.L` or `forelegL1`.
     """
 
     names: Sequence[str]
@@ -84,28 +80,20 @@ class JointSet(Sequence[str]):
         if self.pairs is not None:
             swaps = dict(self.pairs) | {right: left for left, right in self.pairs}
             return [swaps.get(joint, joint) for joint in range(len(self))]
-        places = {name: joint for joint, name in enumerate(self.names)}
-        found = []
-        for name in self.names:
-            swapped = _SIDE.sub(lambda side: _OTHER_SIDE[side[0]], name)
-            # A bare first or last letter is a side only if the partner exists: `root` has none.
-            by_letter = _OTHER_SIDE.get(name[:1], "?") + name[1:], name[:-1] + _OTHER_SIDE.get(name[-1:], "?")
-            if swapped == name:
-                swapped = next((other for other in by_letter if other in places), name)
-            found.append(places.get(swapped))
-        return found
+        return list(find_partners(tuple(self.names)))
 
     def indices(self, names: Iterable[str], missing: int | None = None) -> np.ndarray:
         """Returns int64 `[K]`: where those joints are in this set. `coords[..., indices, :]` maps to their order.
 
-        `left_wrist` is `lwri`, and `tors` stands in for `spin` and the reverse. A joint that is not here is an
-        error, or gets the index `missing`.
+        `left_wrist`, `Wrist.L` and `lwri` are one joint, letter case does not matter, and `tors` stands in for `spin`
+        and the reverse. A joint that is not here is an error, or gets the index `missing`.
         """
-        places = {short_name(name): i for i, name in enumerate(self.names)} | {n: i for i, n in enumerate(self.names)}
+        # From the loosest match to the strictest, which wins.
+        places = {key(name): i for key in (str.lower, _key, str) for i, name in enumerate(self.names)}
         found = []
         for name in names:
-            short = short_name(name)
-            place = next((places[key] for key in (name, short, _ALIASES.get(short)) if key in places), missing)
+            keys = name, _key(name), _ALIASES.get(_key(name)), name.lower()
+            place = next((places[key] for key in keys if key in places), missing)
             if place is None:
                 raise ValueError(f"There is no joint {name!r}. The joints are {some(self.names, 80)}.")
             found.append(place)
@@ -142,12 +130,18 @@ def short_name(name: str) -> str:
     return _SHORT.get(re.sub(r"[\W_]", "", name).lower(), name)
 
 
+def _key(name: str) -> str:
+    """Returns the same text for all spellings of a joint's side."""
+    sides, stem = split_side(short_name(name))
+    return sides + _PARTS.get(stem, stem) if sides else short_name(name)
+
+
 def as_joint_set(joints: Any) -> JointSet:
     """Names of a known set get its bones."""
     if isinstance(joints, JointSet):
         return joints
     plain = JointSet(joints)
-    short = list(map(short_name, plain))
+    short = list(map(_key, plain))
     known = next((each for each in _KNOWN if set(each) == set(short) and len(each) == len(short)), None)
     return plain if known is None else JointSet(joints, known.select(short).edges)
 
@@ -157,7 +151,7 @@ def union(sets: Sequence[JointSet]) -> JointSet:
     if all(each == sets[0] for each in sets):
         return sets[0]
     first_names: dict[str, str] = {}
-    sets = [dataclasses.replace(s, names=[first_names.setdefault(short_name(n), n) for n in s]) for s in sets]
+    sets = [dataclasses.replace(s, names=[first_names.setdefault(_key(n), n) for n in s]) for s in sets]
     names = list(dict.fromkeys(itertools.chain.from_iterable(sets)))
     edges = dict.fromkeys(tuple(sorted((each[a], each[b]))) for each in sets for a, b in each.edges)
     if all(each.pairs is None for each in sets):
