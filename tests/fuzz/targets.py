@@ -321,7 +321,7 @@ def image_seeds():
 def read_regions(path):
     for left, top, step in ((0, 0, 1), (70, 50, 1), (110, 80, 1), (30, 20, 2.5)):
         (view,) = warping.views(np.array([[[step, 0, left], [0, step, top], [0, 0, 1]]]))
-        regions.read(bytes(path), view, 8, reduce=True)
+        regions.read(bytes(path), view, (8, 8), reduce=True)
 
 
 def jpeg_seeds():

@@ -243,7 +243,7 @@ def test_a_jpegs_region_gives_the_crop_of_a_whole_decode_to_the_bit(tmp_path):
     for seed in range(300):
         _, content, view = jpeg_and_view(seed)
         (tmp_path / "a.jpg").write_bytes(content)
-        region, place = regions.read(bytes(tmp_path / "a.jpg"), view, 16, reduce=seed % 2)
+        region, place = regions.read(bytes(tmp_path / "a.jpg"), view, (16, 16), reduce=seed % 2)
         entire = images.decode(content, "a.jpg", place[0])
         assert np.array_equal(warped(region, place, view), warped(entire, (place[0], 0, 0), view)), seed
         cut, reduced = cut + (region.size < entire.size), reduced + (place[0] > 1)
@@ -257,7 +257,7 @@ def test_a_damaged_jpeg_gives_a_picture_or_our_error(tmp_path, seed):
     damaged[rng.integers(0, min(len(damaged), rng.choice([700, 10**6])), 3)] = rng.integers(0, 256, 3)
     (tmp_path / "a.jpg").write_bytes(damaged.tobytes())
     try:
-        assert warped(*regions.read(bytes(tmp_path / "a.jpg"), view, 16, True), view).shape == (16, 16)
+        assert warped(*regions.read(bytes(tmp_path / "a.jpg"), view, (16, 16), True), view).shape == (16, 16)
     except DataError as error:
         assert str(error).startswith(str(tmp_path / "a.jpg"))
 

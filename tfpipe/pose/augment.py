@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import math
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -102,23 +103,27 @@ class Augment:
         order = np.argsort(draws[:, 4 : 8 if self.color else 4], axis=1)
         return order, (-0.125, 0.5, -72, 0.5) + draws[:, :4] * (0.25, 1, 144, 1)
 
-    def erasing(self, seeds: np.ndarray, side: int) -> np.ndarray:
+    def erasing(self, seeds: np.ndarray, side: int | tuple[int, int]) -> np.ndarray:
         """Returns int64 `[B, 4]`: left, top, right and bottom, all 0 where nothing is erased."""
+        height, width = height_and_width(side)
         area, shape, x, y = draw(seeds, Purpose.ERASE, 4 * _TRIES).reshape(4, _TRIES, -1)
-        area, ratio = area / 3 * side**2 * self.occlude_scale, 0.3 + shape * (1 / 0.3 - 0.3)
-        left, top = np.floor(x * side), np.floor(y * side)
+        area, ratio = area / 3 * (height * width) * self.occlude_scale, 0.3 + shape * (1 / 0.3 - 0.3)
+        left, top = np.floor(x * width), np.floor(y * height)
         right, bottom = left + np.rint(np.sqrt(area / ratio)), top + np.rint(np.sqrt(area * ratio))
-        chosen, found = _first((right <= side) & (bottom <= side), left, top, right, bottom)
+        chosen, found = _first((right <= width) & (bottom <= height), left, top, right, bottom)
         return (chosen * (found & self._occluded(seeds)[0] & self.erase)).T.astype(np.int64, order="C")
 
-    def pasting(self, seeds: np.ndarray, side: int, occluders: int) -> list[list[tuple[int, float, float, float]]]:
+    def pasting(
+        self, seeds: np.ndarray, side: int | tuple[int, int], occluders: int
+    ) -> list[list[tuple[int, float, float, float]]]:
         """Returns for each example its cut-outs' numbers, centres and scales."""
         draws = draw(seeds, Purpose.PASTE, 1 + 4 * _MOST_PASTED).T
         counts = (1 + draws[:, 0] * _MOST_PASTED).astype(int) * self._occluded(seeds)[1]
-        scale = side / 256 * self.occlude_scale
+        height, width = height_and_width(side)
+        scale = math.sqrt(height * width) / 256 * self.occlude_scale
         return [
             [
-                (int(which * occluders), u * side, v * side, (0.2 + 0.8 * size) * scale)
+                (int(which * occluders), u * width, v * height, (0.2 + 0.8 * size) * scale)
                 for which, u, v, size in each[:count]
             ]
             for each, count in zip(draws[:, 1:].reshape(len(seeds), -1, 4).tolist(), counts * (scale > 0), strict=True)
@@ -137,6 +142,10 @@ class Augment:
         chosen, whole = (found & (draws[0] < self.partial_visibility))[:, None], sizes.max(axis=1, keepdims=True)
         moved = centres + (np.stack([x, y], axis=1) - 0.5) * whole
         return np.where(chosen, moved, centres), np.where(chosen, size[:, None] * whole, sizes)
+
+
+def height_and_width(side: int | tuple[int, int]) -> tuple[int, int]:
+    return side if isinstance(side, tuple) else (side, side)
 
 
 def in_disc(angle: np.ndarray, radius: np.ndarray) -> np.ndarray:

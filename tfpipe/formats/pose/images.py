@@ -1,13 +1,11 @@
-"""Image files to uint32 `[H, W]`, with red in the lowest byte and alpha in the highest.
-
-Pixels are as stored: EXIF's orientation is not applied, because annotations refer to the stored ones.
-"""
+"""Image files to uint32 `[H, W]`, with red in the lowest byte and alpha in the highest."""
 
 import io
 import os
 import re
 import struct
-from typing import IO
+from collections.abc import Sequence
+from typing import IO, NamedTuple
 
 import numpy as np
 import simplejpeg
@@ -15,6 +13,7 @@ from PIL import BmpImagePlugin, Image, JpegImagePlugin, PngImagePlugin, WebPImag
 
 from tfpipe.errors import DataError
 from tfpipe.formats.limits import MAX_IMAGE_BYTES, MAX_PIXELS, Malformed, as_malformed, check_size, with_path
+from tfpipe.formats.pose import exif
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
 JPEG = b"\xff\xd8"
@@ -33,8 +32,34 @@ _DAMAGED = "the image is truncated or damaged ({}). Fetch or copy it again"
 _PILLOW_ERRORS = (OSError, ValueError, SyntaxError, EOFError, struct.error, Image.DecompressionBombError)
 
 
-def read(path: _ImagePath) -> np.ndarray:
-    return decode(content(path), path)
+class Header(NamedTuple):
+    """The (height, width) of the pixels in the file, and EXIF's orientation from 1 to 8."""
+
+    stored: tuple[int, int]
+    orientation: int
+
+    @property
+    def upright(self) -> tuple[int, int]:
+        return exif.upright_size(self.stored, self.orientation)
+
+
+def read(
+    path: _ImagePath, policy: exif.Policy | None = None, annotated: Sequence[int] = exif.UNKNOWN_SIZE
+) -> np.ndarray:
+    """Returns the pixels as stored, or upright where `policy` says so for the `annotated` height and width."""
+    data = content(path)
+    picture = decode(data, path)
+    turn = policy.decide(path, exif.orientation(io.BytesIO(data)), picture.shape, annotated) if policy else 1
+    return np.ascontiguousarray(exif.upright(picture, turn))
+
+
+def header(path: _ImagePath) -> Header | None:
+    """Decodes nothing. Returns None if there is no header to read."""
+    try:
+        with open(path, "rb") as file, _open(file) as image:
+            return Header((image.height, image.width), exif.orientation(file))
+    except _PILLOW_ERRORS:
+        return None
 
 
 def size(path: _ImagePath) -> tuple[int, int] | None:
@@ -55,8 +80,13 @@ def content(path: _ImagePath) -> bytes:
         raise DataError(f"{os.fsdecode(path)}: the image cannot be read ({error.strerror}).") from None
 
 
+def is_jpeg(path: _ImagePath) -> bool:
+    with open(path, "rb") as file:
+        return file.read(len(JPEG)) == JPEG
+
+
 def decode(data: bytes, path: _ImagePath, shrunk: int = 1) -> np.ndarray:
-    """`shrunk` may be 2, 4 or 8 for a JPEG of at least 16 pixels. `path` is for messages."""
+    """Returns the pixels as stored. `shrunk` may be 2, 4 or 8 for a JPEG of at least 16 pixels."""
     with with_path(os.fsdecode(path)):
         try:
             height, width, colours, _ = simplejpeg.decode_jpeg_header(data)

@@ -8,13 +8,16 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from tfpipe.errors import DataError
-from tfpipe.formats.pose import images
+from tfpipe.formats.pose import exif, images
 
 _OPAQUE = np.uint32(0xFF000000)
 
 
-def decode(text: bytes, shape: tuple[int, ...], image_path: str) -> np.ndarray:
-    """Takes a mask as JSON, and returns a picture of `shape` that is opaque on the person."""
+def decode(text: bytes, shape: tuple[int, ...], image_path: str, policy: exif.Policy | None = None) -> np.ndarray:
+    """Takes a mask as JSON, and returns a picture of `shape` that is opaque on the person.
+
+    A mask's file is turned by its own EXIF orientation, where `policy` says so for an annotated size of `shape`.
+    """
     try:
         mask = json.loads(text)
         if not isinstance(mask, str):
@@ -25,21 +28,20 @@ def decode(text: bytes, shape: tuple[int, ...], image_path: str) -> np.ndarray:
         # An annotation may name anything, and reading a pipe or a device may never end.
         if not os.path.isfile(mask):
             raise DataError(f"{image_path}: its mask {mask[:200]!r} is no file.")
-        inside = _picture(mask)
+        inside = _picture(mask, policy, shape)
     if inside.shape != shape:
         raise DataError(f"{image_path}: it has {shape} pixels and its mask {inside.shape}. They must agree.")
     return np.ascontiguousarray(inside * _OPAQUE)
 
 
-def _picture(path: str) -> np.ndarray:
+def _picture(path: str, policy: exif.Policy | None, shape: tuple[int, ...]) -> np.ndarray:
     """Either the alpha channel is the mask, or whatever is not black is the person: 1 as much as 255."""
-    data = images.content(path)
-    channels = images.decode(data, path)[..., None].view(np.uint8)
+    channels = images.read(path, policy, shape)[..., None].view(np.uint8)
     if (channels[..., 3] < 255).any():
         return channels[..., 3] > 127
     levels = channels[..., :3].max(axis=2)
     # A JPEG is not quite black around the person.
-    return levels > (levels.max() // 2 if data.startswith(images.JPEG) else 0)
+    return levels > (levels.max() // 2 if images.is_jpeg(path) else 0)
 
 
 def _polygons(polygons: list[Any], shape: tuple[int, ...]) -> np.ndarray:

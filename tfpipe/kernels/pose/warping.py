@@ -60,13 +60,14 @@ def _locate(
 
 
 @jit
-def source_bounds(view: np.ndarray, side: int) -> tuple[tuple[float, float, float, float], float]:
-    """Returns the left, top, right and bottom that a square output needs, and its finest step in source pixels."""
-    xs, ys, widest, last = np.empty(side, np.float32), np.empty(side, np.float32), _lens_limit(view), float(side - 1)
+def source_bounds(view: np.ndarray, size: tuple[int, int]) -> tuple[tuple[float, float, float, float], float]:
+    """Returns the left, top, right and bottom that an output of `size` needs, and its finest step in source pixels."""
+    (height, width), widest = size, _lens_limit(view)
     left, top, right, bottom, finest = np.inf, np.inf, -np.inf, -np.inf, np.inf
     # The map is continuous and one to one, so its bounds are on the border. Its finest step may be in the middle.
-    for at in (0.0, last / 2, last):
-        for line in ((0.0, at, 1.0, 0.0), (at, 0.0, 0.0, 1.0)):
+    for at in (0.0, 0.5, 1.0):
+        for line, count in (((0.0, at * (height - 1), 1.0, 0.0), width), ((at * (width - 1), 0.0, 0.0, 1.0), height)):
+            xs, ys = np.empty(count, np.float32), np.empty(count, np.float32)
             _locate(view, widest, line, xs, ys)
             if not ys.min() > _FAR:
                 return (-np.inf, -np.inf, np.inf, np.inf), 0.0
@@ -76,7 +77,7 @@ def source_bounds(view: np.ndarray, side: int) -> tuple[tuple[float, float, floa
                 max(right, xs.max()),
                 max(bottom, ys.max()),
             )
-            for i in range(1, side):
+            for i in range(1, count):
                 finest = min(finest, (xs[i] - xs[i - 1]) ** 2 + (ys[i] - ys[i - 1]) ** 2)
     return (left, top, right, bottom), np.sqrt(finest)
 

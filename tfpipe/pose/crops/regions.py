@@ -1,11 +1,13 @@
 """Decodes only as much of an image as a crop needs."""
 
 import functools
+import io
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from tfpipe.formats.pose import images, jpeg
+from tfpipe.formats.pose import exif, images, jpeg
 from tfpipe.kernels.pose import jpeg_region, warping
 
 # Stepping over the rest costs more than it saves where nearly all is needed.
@@ -14,16 +16,23 @@ _MOST_OF_THE_AREA = 0.8
 _huffman_tables = functools.lru_cache(8)(jpeg_region.huffman_tables)
 
 
-def read(path: bytes, view: np.ndarray, side: int, reduce: bool) -> tuple[np.ndarray, tuple[int, int, int]]:
+def read(
+    path: bytes,
+    view: np.ndarray,
+    size: tuple[int, int],
+    reduce: bool,
+    policy: exif.Policy | None = None,
+    annotated: Sequence[int] = exif.UNKNOWN_SIZE,
+) -> tuple[np.ndarray, tuple[int, int, int]]:
     """Returns a picture for `warping.warp`, with its shrinking and its left and top in the whole.
 
     The region's pixels are those of a whole decode, to the bit. Only `reduce` changes any.
     """
     data = images.content(path)
     header = jpeg.read_header(data) if data.startswith(images.JPEG) else None
-    if header is None:
-        return images.decode(data, path), (1, 0, 0)
-    bounds, finest = warping.source_bounds(view, side)
+    if header is None or exif.orientation(io.BytesIO(data)) != 1:
+        return images.read(path, policy, annotated), warping.WHOLE
+    bounds, finest = warping.source_bounds(view, size)
     shrunk = next((factor for factor in (8, 4, 2) if reduce and factor <= min(finest, min(header.size) / 16)), 1)
     # Interpolation reads one pixel further, and upsampled colour another two.
     spans = [_span(bounds[axis], bounds[axis + 2], 4 * shrunk, header.unit[axis], header.size[axis]) for axis in (0, 1)]
