@@ -132,7 +132,11 @@ def _gathering(store: FeatureStore, feature: Feature, field: str) -> FeatureRead
 
     def read(_: Step, rows: Rows, spacing: int, out: np.ndarray) -> None:
         store_file.check(values)
-        gather(values, starts[rows.clips] + rows.starts * columns, rows.counts, spacing, out)
+        if rows.bounds is None:
+            gather(values, starts[rows.clips] + rows.starts * columns, rows.counts, spacing, out)
+        else:
+            each = (starts[rows.clips][:, None] + rows.frames(spacing) * columns).ravel()
+            gather(values, each, np.ones_like(each), 1, out.reshape(len(each), 1, columns))
 
     return FeatureReader(columns, read)
 
@@ -143,8 +147,9 @@ def _drawing(store: FeatureStore, feature: Feature, field: str) -> FeatureReader
     columns = store.compute(resolved, 0, 0).shape[1]
 
     def read(step: Step, rows: Rows, spacing: int, out: np.ndarray) -> None:
-        for row, (number, start, count, seed) in enumerate(zip(*rows[:3], step.seeds().tolist(), strict=True)):
-            out[row, :count] = store.compute(resolved, number, seed, columns)[start::spacing][:count]
+        each = zip(rows.clips, rows.frames(spacing), rows.counts, step.seeds().tolist(), strict=True)
+        for row, (number, frames, count, seed) in enumerate(each):
+            out[row, :count] = store.compute(resolved, number, seed, columns)[frames[:count]]
             out[row, count:] = 0
 
     return FeatureReader(columns, read)

@@ -65,9 +65,10 @@ class Loader(loader.Loader):
 
     Yields:
         Dicts: float32 `inputs` and `targets`, shaped as the window says; the clip's `id` string `[B]`
-        and its number `clip` int64 `[B]`; and `start` int64 `[B]`, the first frame. A padded field `f` comes with
-        `f_length` and `f_mask`. Segments add their number `segment` int64 `[B]` and their columns. HumanML3D adds
-        `segment`, `caption` string `[B]`, and the padded `tokens` string `[B, 22]`.
+        and its number `clip` int64 `[B]`; and `start` int64 `[B]`, the first frame, which `ends="repeat"` can make
+        negative. A padded field `f` comes with `f_length` and `f_mask`. Segments add their number `segment` int64
+        `[B]` and their columns. HumanML3D adds `segment`, `caption` string `[B]`, and the padded `tokens` string
+        `[B, 22]`.
     """
 
     def __init__(

@@ -27,20 +27,36 @@ class Naming(NamedTuple):
     Attributes:
         id: gives a clip's id from its number.
         identities: int64 `[K]`, each span's clip or segment. It seeds the span, whichever split that is in.
+        keeps_short: the option that keeps a span that is shorter than a window.
     """
 
     id: Callable[[int], str]
     identities: np.ndarray
     noun: str = "clips"
+    keeps_short: str = "too_short='pad'"
 
 
 class Rows(NamedTuple):
-    """Each row's clip, first frame and number of frames, all int64 `[B]`, and the width to which they are padded."""
+    """Each row's clip, first frame and number of frames, all int64 `[B]`, and the width to which they are padded.
+
+    Attributes:
+        bounds: with `ends="repeat"`, the first frame and the end of each row's span. A row may reach past them.
+    """
 
     clips: np.ndarray
     starts: np.ndarray
     counts: np.ndarray
     width: int
+    bounds: tuple[np.ndarray, np.ndarray] | None = None
+
+    def take(self, rows: np.ndarray) -> "Rows":
+        bounds = self.bounds and (self.bounds[0][rows], self.bounds[1][rows])
+        return Rows(self.clips[rows], self.starts[rows], self.counts[rows], self.width, bounds)
+
+    def frames(self, spacing: int) -> np.ndarray:
+        """Returns int64 `[B, width]`, the frames that full rows show."""
+        frames = self.starts[:, None] + np.arange(self.width) * spacing
+        return frames if self.bounds is None else frames.clip(self.bounds[0][:, None], self.bounds[1][:, None] - 1)
 
 
 class Shape(NamedTuple):
@@ -51,7 +67,11 @@ class Shape(NamedTuple):
 
 
 class Windows:
-    """Windows or single frames over some spans of clips."""
+    """Windows or single frames over some spans of clips.
+
+    Attributes:
+        per_span: int64, how many windows each of `spans` has.
+    """
 
     def __init__(self, cut: Window | Frames, spans: Spans, schedule: Schedule, naming: Naming) -> None:
         self._window = window = cut if isinstance(cut, Window) else Window(1, stride=cut.stride)
@@ -59,16 +79,18 @@ class Windows:
             raise ValueError(f"buckets needs examples of varying length: use motion.WholeClips() instead of {cut!r}.")
         padded = window.too_short == "pad"
         self.spans, self._identities = spans, identities = _kept(_long_enough(window, spans, naming), spans, naming)
+        # The frames that windows may cover, with the repeated ones.
+        self._firsts, self._lengths = _with_repeats(window, spans) if window.repeats else spans[1:]
         # How far a window can move in each span.
-        self._room = np.maximum(spans.lengths - window.span, 0)
-        self._counts = np.minimum(-(-spans.lengths // window.spacing) - window.ahead, window.length)
-        windows = np.ones_like(self._room) if window.per_clip else self._room // window.stride + 1
-        self._starts = Starts(windows, spans.starts, window.stride)
+        self._room = np.maximum(self._lengths - window.span, 0)
+        self._counts = np.minimum(-(-self._lengths // window.spacing) - window.ahead, window.length)
+        self.per_span = np.ones_like(self._room) if window.per_clip else self._room // window.stride + 1
+        self._starts = Starts(self.per_span, self._firsts, window.stride)
         self.plan = Plan(schedule, len(self._starts), identities=identities if window.per_clip else None)
         self.spacing = window.spacing
         self.input_shape = Shape((window.length,), padded) if cut is window else Shape((), False)
-        targets = {"last": Shape((), False), "whole": self.input_shape, "next": Shape((window.horizon,), False)}
-        self.target_shape = targets[window.target]
+        several = {"whole": self.input_shape, "next": Shape((window.horizon,), False)}
+        self.target_shape = several.get(window.target, Shape((), False))
 
     def widths(self, plan: Steps) -> None:
         """Windows have one length."""
@@ -85,7 +107,7 @@ class Windows:
         return self._identities[self._starts.find(ids)[0]]
 
     def _to_middle(self, rows: np.ndarray) -> np.ndarray:
-        return np.maximum(self.spans.lengths[rows] // 2 - self._window.span // 2, 0)
+        return np.maximum(self._lengths[rows] // 2 - self._window.span // 2, 0)
 
     def bounds(self, step: Step) -> tuple[np.ndarray, np.ndarray]:
         """Returns each row's span as its first frame and its end, both int64 `[B]`. No example may leave it."""
@@ -97,18 +119,20 @@ class Windows:
             rows, starts = self._starts.find(step.ids)
         else:
             rows = step.ids
-            starts = spans.starts[rows]
+            starts = self._firsts[rows]
             if window.per_clip == "random":
                 starts += (step.seeds() % (self._room[rows] + 1).astype(np.uint64)).astype(np.int64)
             elif window.per_clip == "middle":
                 starts += self._to_middle(rows)
-        return Rows(spans.clips[rows], starts, self._counts[rows], window.length)
+        bounds = spans.bounds(rows) if window.repeats else None
+        return Rows(spans.clips[rows], starts, self._counts[rows], window.length, bounds)
 
     def targets(self, inputs: Rows) -> Rows:
         if self._window.target == "whole":
             return inputs
         ahead = self._window.ahead
-        starts = inputs.starts + (inputs.counts - (not ahead)) * self.spacing
+        steps = inputs.counts // 2 if self._window.target == "middle" else inputs.counts - (not ahead)
+        starts = inputs.starts + steps * self.spacing
         return Rows(inputs.clips, starts, np.full(len(starts), ahead or 1), ahead or 1)
 
 
@@ -164,9 +188,20 @@ def _kept(mask: np.ndarray, spans: Spans, naming: Naming) -> tuple[Spans, np.nda
     return spans.take(mask), naming.identities[mask]
 
 
+def _with_repeats(window: Window, spans: Spans) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the spans' starts and lengths, grown by the repeated frames that make every frame a target."""
+    if window.target != "whole":
+        return spans.starts - window.lead, spans.lengths + window.span - 1
+    # Between a window's frames lie others, which only a later start reaches.
+    room = np.maximum(spans.lengths - window.span, np.minimum(spans.lengths, window.spacing) - 1)
+    strides = np.minimum(-(-room // window.stride), (spans.lengths - 1) // window.stride)
+    return spans.starts, window.span + strides * window.stride
+
+
 def _long_enough(window: Window, spans: Spans, naming: Naming) -> np.ndarray:
-    needed = window.ahead * window.spacing + 1 if window.too_short == "pad" else window.span
-    cure = "Use a shorter window" + ("." if window.too_short == "pad" else ", or too_short='pad'.")
+    needed = window.ahead * window.spacing + 1 if window.too_short == "pad" or window.repeats else window.span
+    keeps = "ends='repeat'" if window.target == "middle" else naming.keeps_short
+    cure = "Use a shorter window" + ("." if window.too_short == "pad" else f", or {keeps}.")
     fault = f"have fewer than the {needed:,} frames that an example needs"
     return _without(spans.lengths < needed, spans, naming, fault, cure * (needed > 1), window.too_short == "error")
 

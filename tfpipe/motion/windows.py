@@ -5,7 +5,8 @@ from typing import ClassVar
 
 from tfpipe import _options
 
-TARGETS = ("last", "whole", "next")
+TARGETS = ("last", "middle", "whole", "next")
+ENDS = ("inside", "repeat")
 PER_CLIP = ("random", "first", "middle")
 TOO_SHORT = ("drop", "pad", "error")
 _MAX_FRAMES = 1 << 30
@@ -19,13 +20,16 @@ class Window:
 
     Attributes:
         stride: frames from one window's start to the next one's.
-        target: the window's `"last"` frame, `[B, F]`; the `"whole"` window, `[B, length, F]`; or the `"next"`
-            `horizon` frames at the same spacing, `[B, horizon, F]`.
+        target: the window's `"last"` or `"middle"` frame, `[B, F]`; the `"whole"` window, `[B, length, F]`; or the
+            `"next"` `horizon` frames at the same spacing, `[B, horizon, F]`.
         horizon: how many frames `target="next"` has.
         per_clip: take only one window from each clip: the `"first"`, the `"middle"`, or a `"random"` one that is
             drawn anew in each epoch.
         too_short: what happens to a clip that is shorter than a window. `"drop"` leaves it out with a warning,
             `"error"` raises, and `"pad"` takes it whole and padded, which adds lengths and masks to every batch.
+        ends: windows stay `"inside"` a clip, or reach past its ends and `"repeat"` the first or the last frame there.
+            Then no clip is too short, and every `stride`-th frame from the first is a window's last or middle one. With
+            `target="whole"`, windows start at the first frame and go on until one holds the last.
     """
 
     length: int
@@ -35,6 +39,7 @@ class Window:
     horizon: int = 1
     per_clip: str | None = None
     too_short: str = "drop"
+    ends: str = "inside"
 
     def __post_init__(self) -> None:
         for name in ("length", "spacing", "stride", "horizon"):
@@ -42,6 +47,15 @@ class Window:
         _options.choice("target", self.target, TARGETS)
         _options.choice("per_clip", self.per_clip, (None, *PER_CLIP))
         _options.choice("too_short", self.too_short, TOO_SHORT)
+        _options.choice("ends", self.ends, ENDS)
+        if self.target == "middle" and self.length % 2 == 0:
+            raise ValueError(f"A window of {self.length} frames has no middle: use length={self.length + 1}.")
+        if self.target == "middle" and self.too_short == "pad":
+            raise ValueError("too_short='pad' would move the target away from the middle: use ends='repeat' instead.")
+        if self.repeats and self.too_short != "drop":
+            raise ValueError(f"With ends='repeat' no clip is too short: leave too_short={self.too_short!r} out.")
+        if self.repeats and self.target == "next":
+            raise ValueError("ends='repeat' would make up the frames that target='next' predicts: use too_short='pad'.")
         if self.horizon != 1 and self.target != "next":
             raise ValueError(f"horizon={self.horizon} counts the frames after the window: set target='next' as well.")
         if self.stride != 1 and self.per_clip:
@@ -50,6 +64,16 @@ class Window:
     @property
     def is_random(self) -> bool:
         return self.per_clip == "random"
+
+    @property
+    def repeats(self) -> bool:
+        return self.ends == "repeat"
+
+    @property
+    def lead(self) -> int:
+        """The frames from a full window's first to its first target."""
+        steps = {"last": self.length - 1, "middle": self.length // 2, "whole": 0, "next": self.length}
+        return steps[self.target] * self.spacing
 
     @property
     def ahead(self) -> int:

@@ -88,12 +88,17 @@ class Clips(Sequence[Clip]):
 
     def positions(self, numbers: np.ndarray, frames: np.ndarray, joints: int) -> np.ndarray:
         """Returns float32 `[B, joints, 3]`: one frame of each of these clips. `joints` is the number that they have."""
+        values, offsets = self.stored_positions(numbers, frames, joints)
+        return values[offsets[:, None] + np.arange(3 * joints)].reshape(-1, joints, 3)
+
+    def stored_positions(self, numbers: np.ndarray, frames: np.ndarray, joints: int) -> tuple[np.ndarray, np.ndarray]:
+        """Like `positions`, but returns the values of all clips, and where each of these frames begins in them."""
         values, starts, lengths, _ = self._store.arrays["positions"]
         places = self._places[numbers]
         store_file.check(values)
         for number in numbers[lengths[places] == 0]:
             self[number].need("positions")
-        return values[(starts[places] + frames * 3 * joints)[:, None] + np.arange(3 * joints)].reshape(-1, joints, 3)
+        return values, starts[places] + frames * 3 * joints
 
 
 def clips(source: Any, *, cache_dir: FilePath | None = None, rebuild: bool = False) -> Clips:

@@ -22,7 +22,7 @@ def measured_cut(cut: Cut) -> Cut:
     """Leaves out the options that only choose among windows, so that training and evaluation may differ in them."""
     if not isinstance(cut, Window):
         return Window(1) if isinstance(cut, Frames) else WholeClips(cut.spacing)
-    target, too_short = "next" if cut.ahead else "last", "pad" if cut.too_short == "pad" else "drop"
+    target, too_short = "next" if cut.ahead else "last", "pad" if cut.too_short == "pad" or cut.repeats else "drop"
     return Window(cut.length, cut.spacing, target=target, horizon=cut.horizon, too_short=too_short)
 
 

@@ -1,6 +1,7 @@
 """One `Clip` that holds a batch of transformed windows end to end, so that features are computed for all at once.
 
-A row's transformed clip numbers its frames by ticks, with tick 0 at the window's start. See the kernels' module.
+A row's transformed clip numbers its frames by ticks, with tick 0 at the window's start, or with repeated ends at its
+target. See the kernels' module.
 """
 
 import dataclasses

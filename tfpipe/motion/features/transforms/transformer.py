@@ -36,11 +36,15 @@ class Transformer:
         `bounds` are each row's first frame and end, which it must stay within.
         """
         draws = self._augment.draw(seeds)
-        rows, speeds = self._fitted(rows, bounds, draws.speed)
-        moves = self._unmoved(rows, bounds, draws._replace(speed=speeds), seeds)
+        # With repeated ends any speed fits, and the target stays on its frame.
+        rows, speeds = (rows, draws.speed) if rows.bounds else self._fitted(rows, bounds, draws.speed)
+        lead = getattr(self._cut, "lead", 0) if rows.bounds else 0
+        moves = self._unmoved(rows._replace(starts=rows.starts + lead), bounds, draws._replace(speed=speeds), seeds)
         angles, places = np.zeros(len(seeds)), np.zeros((len(seeds), 3))
         if self._anchor:
             ticks = (rows.counts - 1) * (self._spacing if self._anchor == "last" else 0)
+            if rows.bounds:
+                ticks = (ticks - lead).clip(*_end_ticks(moves))
             for group in self._groups(rows.clips):
                 frames = Transformed(self._source, moves.take(group), None, ticks[group], np.zeros(1, np.int64))
                 angles[group], places[group] = -canonical.headings(frames), canonical.ground_points(frames)
@@ -80,16 +84,29 @@ class Transformer:
             )
 
     def fill(self, filler: Filler, moves: Moves, rows: Rows, is_target: bool, out: np.ndarray) -> None:
-        """Fills `[B, T, F]` with the frames of `rows`, whose starts count ticks from the inputs' start."""
+        """Fills `[B, T, F]` with the frames of `rows`, whose starts count ticks from the moves' origins."""
         firsts = rows.starts - moves.times["origin"].astype(np.int64)
         is_noisy = not (is_target and self._augment.clean_targets)
-        for group in self._groups(rows.clips):
-            part = out[group]
-            filler(self._windows(moves.take(group), firsts[group], rows.width, is_noisy), part)
-            if not isinstance(group, slice):
-                out[group] = part
+        self._fill(filler, moves, firsts, is_noisy, out)
         for row in np.flatnonzero(rows.counts < rows.width):
             out[row, rows.counts[row] :] = 0
+        if rows.bounds is None:
+            return
+        # An end frame's features are repeated, as stored ones are: its velocity, and not that of a frozen pose.
+        ticks = firsts[:, None] + np.arange(rows.width) * self._spacing
+        for ends, is_past in zip(_end_ticks(moves), (np.less, np.greater), strict=True):
+            past = is_past(ticks, ends[:, None])
+            if len(reaching := np.flatnonzero(past.any(axis=1))):
+                frames = np.empty((len(reaching), 1, filler.columns), np.float32)
+                self._fill(filler, moves.take(reaching), ends[reaching], is_noisy, frames)
+                out[past] = frames[:, 0].repeat(past[reaching].sum(axis=1), axis=0)
+
+    def _fill(self, filler: Filler, moves: Moves, firsts: np.ndarray, is_noisy: bool, out: np.ndarray) -> None:
+        for group in self._groups(moves.clips):
+            part = out[group]
+            filler(self._windows(moves.take(group), firsts[group], out.shape[1], is_noisy), part)
+            if not isinstance(group, slice):
+                out[group] = part
 
     def _fitted(self, rows: Rows, bounds: tuple[np.ndarray, np.ndarray], speeds: np.ndarray) -> tuple[Rows, np.ndarray]:
         first, last = bounds[0], bounds[1] - 1
@@ -123,3 +140,10 @@ class Transformer:
     def _windows(self, moves: Moves, firsts: np.ndarray, width: int, is_noisy: bool) -> WindowsWithin:
         noise, steps = self._noise if is_noisy else None, np.arange(width) * self._spacing
         return functools.cache(functools.partial(Transformed, self._source, moves, noise, firsts, steps))
+
+
+def _end_ticks(moves: Moves) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the first and the last tick in each row's span."""
+    first, end, origin, speed = (moves.times[name] for name in ("first", "end", "origin", "speed"))
+    low, high = np.ceil((first - origin - _SLACK) / speed), np.floor((end - 1 - origin + _SLACK) / speed)
+    return low.astype(np.int64), high.astype(np.int64)
