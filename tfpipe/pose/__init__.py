@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from tfpipe._lazy import lazy_names
 
 if TYPE_CHECKING:
+    from tfpipe.motion.windows import Window as Window
     from tfpipe.pose.augment import Augment as Augment
     from tfpipe.pose.camera import Camera as Camera
     from tfpipe.pose.data.datasets import read as read
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
         SMPL22 as SMPL22,
         JointSet as JointSet,
     )
+    from tfpipe.pose.lifting.loader import WindowLoader as WindowLoader, load_windows as load_windows
     from tfpipe.pose.loader import Loader as Loader, load as load
     from tfpipe.pose.motion_views import MotionViews as MotionViews
     from tfpipe.pose.pictures import save_sheet as save_sheet

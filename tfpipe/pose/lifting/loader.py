@@ -1,0 +1,261 @@
+"""Windows of 2D keypoints with 3D targets, for models that lift poses over time."""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tfpipe import _options
+from tfpipe.core import loader, supervised
+from tfpipe.core.fingerprint import Description, typical_size
+from tfpipe.core.mixture import joined_table
+from tfpipe.core.pipeline import Pipeline
+from tfpipe.core.schedule.groups import Selection
+from tfpipe.core.schedule.options import Schedule, check_schedule
+from tfpipe.core.schedule.plan import Plan, Step
+from tfpipe.core.schedule.sections import Sections, Steps
+from tfpipe.core.views import with_views
+from tfpipe.errors import DataWarning, some
+from tfpipe.motion.splits import Spans
+from tfpipe.motion.window_index import Naming, Windows
+from tfpipe.motion.windows import Window
+from tfpipe.pose import joints as joints_lib
+from tfpipe.pose.data.source import PoseSource
+from tfpipe.pose.joints import JointSet
+from tfpipe.pose.lifting import targets as targets_lib
+from tfpipe.pose.lifting.batches import LABELS, Part, WindowBatches
+from tfpipe.pose.lifting.footage import Footage, Staged, Videos
+from tfpipe.pose.motion_views import MotionViews
+from tfpipe.pose.streams import Stream
+
+_SAMPLE = 128
+# At 50 frames a second, a greater step leaves fewer than five.
+_LARGEST_STEP = 10
+
+
+class WindowLoader(loader.Loader):
+    """Batches of windows of 2D keypoints, with the 3D joints to lift them to, as in VideoPose3D. It opens no image.
+
+    A window lies in one run of consecutive frames of one track. Its `examples` have a row for each window, with the
+    columns of its first target frame, as in `pose.Loader`, and that frame's `index`, its `run` and its `frame_step`.
+
+    Args:
+        examples: `Examples` with `frames`, `tracks` and `image_sizes`, in any order; `MotionViews`; a list of them; or
+            pairs such as `[(a, 768), (b, 256)]`, for exactly that many windows of each in every batch. Examples without
+            3D joints give no targets, for inference.
+        window: VideoPose3D's is `Window(243, target="middle", ends="repeat")`, or `target="last"` if causal.
+        schedule: batch size, order, length, shard and resume.
+        flip: the probability of mirroring a window together with its target. `"both"` gives each window as it is and,
+            as `keypoints_2` and so on, mirrored, with the fields that `average_views` needs.
+        detections: take the examples' detections as the keypoints, and not the 3D joints' projections.
+        root: the name of the joint that targets are relative to, or several for their mean. By default the pelvis.
+        reversible: add each target's `index` among the examples, and the fields that `uncrop` needs.
+        as_supervised: yield `(keypoints, coords3d_true, weights)` for Keras. A joint's weight is 0 where it is unknown.
+        inputs, targets: other fields for that tuple, as in `sequences.load`.
+
+    Yields:
+        Dicts. For B windows of T frames: float32 `keypoints` `[B, T, K, 2]`, in which a pixel (u, v) of a w by h image
+        is (2u / w - 1, (2v - h) / w), and bool `keypoints_mask` `[B, T, K]`; float32 `coords3d_true` `[B, J, 3]` in
+        **metres**, along the camera's axes and relative to the root, and bool `joint_validity_mask` `[B, J]`;
+        `millimetres_per_unit` `[B]`, which is 1,000; and the strings `activity_name` and `scene_name`. Unknown points
+        are 0. With `target="whole"` or `"next"`, the targets' fields have a time axis after B.
+
+    Attributes:
+        joints, keypoint_joints: the `JointSet` of the targets, and that of the keypoints.
+    """
+
+    def __init__(
+        self,
+        examples: Any,
+        window: Window,
+        schedule: Schedule,
+        *,
+        flip: float | str = 0.0,
+        detections: bool = False,
+        root: str | Sequence[str] | None = None,
+        reversible: bool = False,
+        as_supervised: bool = False,
+        inputs: Any = None,
+        targets: Any = None,
+    ) -> None:
+        recipe = loader.recipe_of(WindowLoader, locals())
+        _check_window(window, schedule)
+        supervised.check_unused(as_supervised, inputs=inputs, targets=targets)
+        _options.boolean("detections", detections)
+        _options.boolean("reversible", reversible)
+        if isinstance(flip, str):
+            _options.choice("flip", flip, ["both"])
+        else:
+            flip = _options.number("flip", 0 if flip is False else flip, 0, 1)
+        stream = Stream.of(examples, "examples")
+        sources, has_labels = _sources(stream, detections, as_supervised)
+        seen = [(detections and source.detection_joints) or source.joints for source in sources]
+        self.joints, self.keypoint_joints = joints_lib.union([each.joints for each in sources]), joints_lib.union(seen)
+        mirror, keypoint_mirror = _mirror(self.joints, flip), _mirror(self.keypoint_joints, flip)
+
+        parts: list[Part] = []
+        for source, own in zip(sources, seen, strict=True):
+            chosen = targets_lib.find_root(source.joints, root, bool(flip)) if has_labels else np.zeros(1, np.int64)
+            footage = _footage(source, window, detections, self.keypoint_joints.indices(own), keypoint_mirror)
+            columns = np.full(len(self.joints), -1)
+            columns[self.joints.indices(source.joints)] = np.arange(len(source.joints))
+            first_index = sum(len(part.footage.source) for part in parts)
+            parts.append(Part(footage, first_index, chosen, np.stack([columns, columns[mirror]])))
+        index, part_of_run = _index(parts, window, Schedule(1) if stream.counts else schedule)
+        plan = _sections(schedule, stream.counts, index, part_of_run) if stream.counts else index.plan
+        has_cameras = all(source.is_3d for source in sources)
+        fields = targets_lib.fields(
+            len(self.joints), index.target_shape.steps, has_labels, has_cameras, reversible or flip == "both"
+        )
+        batches = WindowBatches(parts, index, part_of_run, len(keypoint_mirror), mirror, flip, fields)
+
+        def description() -> Description:
+            step = _sample(index)
+            sample = batches.bind(Plan(Schedule(_SAMPLE), 1)).build(step)
+            options = {"window": window, "flip": flip, "detections": detections, "roots": [part.root for part in parts]}
+            options |= {"joints": list(self.joints), "keypoints": list(self.keypoint_joints)}
+            sizes = {name: typical_size(sample[name]) for name in ("keypoints", "coords3d_true") if name in sample}
+            runs = [list(part.footage.runs) for part in parts]
+            return Description(runs, options, {f"the typical size of {name}": size for name, size in sizes.items()})
+
+        pipeline = Pipeline(
+            plan,
+            batches.bind,
+            examples=functools.partial(_table, batches, window),
+            description=description,
+            is_random=flip not in (0, 1, "both") or window.is_random or any(each.is_random for each in sources),
+            constant=["millimetres_per_unit"] if window.is_random and flip != "both" else ["index", *LABELS],
+            supervise=_for_keras(parts, inputs, targets) if as_supervised else None,
+        )
+        if flip == "both":
+            both = with_views(dataclasses.replace(pipeline, is_random=True), 2)
+            pipeline = dataclasses.replace(both, is_random=pipeline.is_random)
+        _warn_of_odd_runs(batches)
+        self._start(pipeline, recipe)
+
+
+load_windows = loader.load_function(WindowLoader, "load_windows")
+
+
+def _check_window(window: Window, schedule: Schedule) -> None:
+    if not isinstance(window, Window):
+        raise TypeError(f"window={window!r:.80} is not allowed: use pose.Window(243, target='middle', ends='repeat').")
+    check_schedule(schedule)
+    if window.too_short == "pad":
+        raise ValueError("too_short='pad' is for motion.load. To keep short runs of frames, use ends='repeat'.")
+    if schedule.buckets is not None:
+        raise ValueError("buckets needs examples of varying length, and windows have one: leave it out.")
+
+
+def _sources(stream: Stream, detections: bool, as_supervised: bool) -> tuple[list[PoseSource], bool]:
+    """Returns the sets that have examples, and whether they have 3D joints."""
+    sources = [source for source in stream.parts if len(source)]
+    labelled = {source.is_3d and source.has_labels for source in sources}
+    if len(labelled) > 1 or (as_supervised and not any(labelled)):
+        raise ValueError(
+            "Examples without coords3d and cameras have no targets. They are for inference: load them on their own, "
+            "without as_supervised."
+        )
+    videos = [source for source in sources if not isinstance(source, MotionViews)]
+    if detections and not (videos and all(each.detection_joints or not each.is_3d for each in videos)):
+        raise ValueError(
+            "detections=True needs a detector's points in each set of Examples: add them with with_detections, or with "
+            "pose.read(..., detections=)."
+        )
+    return sources, any(labelled)
+
+
+def _mirror(joints: JointSet, flip: float | str) -> np.ndarray:
+    mirror = joints.mirror if flip else np.arange(len(joints))
+    if flip and len(joints) > 1 and joints.pairs is None and (mirror == np.arange(len(joints))).all():
+        _warn("No joint's name says left or right, so flips swap none. Give pose.JointSet(names, pairs=...).")
+    return mirror
+
+
+def _footage(source: Any, window: Window, detections: bool, columns: np.ndarray, mirror: np.ndarray) -> Footage:
+    if isinstance(source, MotionViews):
+        return Staged(source, window, columns, mirror)
+    return Videos(source, window, detections and source.is_3d, columns, mirror)
+
+
+def _index(parts: Sequence[Part], window: Window, schedule: Schedule) -> tuple[Windows, np.ndarray]:
+    """Returns the windows over all parts' runs, and each run's part."""
+    lengths = [part.footage.runs.lengths for part in parts]
+    starts = np.concatenate([each.cumsum() - each for each in lengths])
+    part_of_run, numbers = np.repeat(np.arange(len(parts)), list(map(len, lengths))), np.arange(len(starts))
+
+    def name(run: int) -> str:
+        part = parts[part_of_run[run]]
+        return f"from example {part.first_index + part.footage.runs.order[starts[run]]}"
+
+    naming = Naming(name, numbers, "runs of consecutive frames", "ends='repeat'")
+    return Windows(window, Spans(numbers, starts, np.concatenate(lengths)), schedule, naming), part_of_run
+
+
+def _sections(schedule: Schedule, counts: list[int], index: Windows, part_of_run: np.ndarray) -> Steps:
+    sizes = np.bincount(part_of_run[index.spans.clips], index.per_span, len(counts)).astype(np.int64)
+    if not sizes.all():
+        raise ValueError(f"Set {sizes.argmin()} of examples has no window: use a shorter one, or ends='repeat'.")
+    return Sections(schedule, [Plan(Schedule(1), size) for size in sizes.tolist()], counts)
+
+
+def _sample(index: Windows) -> Step:
+    """Returns some evenly spaced windows."""
+    ids = np.unique(np.linspace(0, index.plan.count - 1, _SAMPLE).astype(np.int64))
+    return Plan(Schedule(len(ids)), index.plan.count, selection=Selection(ids)).step(0)
+
+
+def _table(batches: WindowBatches, window: Window, ids: np.ndarray) -> dict[str, np.ndarray]:
+    footages, windows = [part.footage for part in batches.parts], batches.index.table(ids)
+    firsts, runs = np.array([part.first_index for part in batches.parts]), windows["clip"]
+    order = np.concatenate([footage.runs.order + first for footage, first in zip(footages, firsts, strict=True)])
+    index = order[firsts[batches.part_of_run[runs]] + windows["start"] + window.lead]
+    steps = np.concatenate([footage.runs.steps for footage in footages])
+    table = joined_table([footage.source.table for footage in footages], firsts, index)
+    return table | {"index": index, "run": runs, "frame_step": steps[runs]}
+
+
+def _for_keras(parts: Sequence[Part], inputs: Any, targets: Any) -> functools.partial[supervised.Supervised]:
+    if inputs is None and (missing := sum(part.footage.missing for part in parts)):
+        _warn(
+            f"{missing:,} keypoints are unknown, and a model cannot tell their 0 from the image's centre. Give it the "
+            "mask, with inputs=('keypoints', 'keypoints_mask'), or accept that with inputs='keypoints'."
+        )
+    return functools.partial(
+        supervised.choose,
+        inputs=inputs,
+        targets="coords3d_true" if targets is None else targets,
+        default_inputs="keypoints",
+        masks={"coords3d_true": "joint_validity_mask"},
+    )
+
+
+def _warn_of_odd_runs(batches: WindowBatches) -> None:
+    # The rate of motion capture is no frame number, so only videos are compared.
+    videos = [part.footage.runs for part in batches.parts if isinstance(part.footage, Videos)]
+    steps = sorted({step for runs in videos for step in np.unique(runs.steps[runs.lengths > 1]).tolist()})
+    if len(steps) > 1:
+        _warn(
+            f"These tracks have steps of {some(steps)} frames, so their windows last different times "
+            "unless their frame rates differ as much. Read all with the same frame_step."
+        )
+    elif steps and steps[0] > _LARGEST_STEP:
+        _warn(
+            f"These examples are {steps[0]:,} frames apart, which leaves little motion between them. Read the test set "
+            "with the training set's frame_step, and thin out the targets with Window(stride=)."
+        )
+    rows, spacing = batches.rows(_sample(batches.index)), batches.index.spacing
+    if (repeats := (rows.frames(spacing) != rows._replace(bounds=None).frames(spacing)).mean()) > 0.5:
+        lengths = batches.index.spans.lengths
+        _warn(
+            f"About {repeats:.0%} of the windows' frames are repeats: the tracks fall into {len(lengths):,} runs "
+            f"of consecutive frames with a median length of {np.median(lengths):,.0f}. Check frames= and tracks=, keep "
+            "frames without a detection as NaN instead of leaving them out, or use a shorter window."
+        )
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=4)

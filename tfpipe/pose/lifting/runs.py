@@ -1,0 +1,79 @@
+"""Puts examples in the order of time, and cuts them into runs of consecutive frames."""
+
+import os
+from typing import NamedTuple
+
+import numpy as np
+
+from tfpipe.pose.data.examples import Examples
+
+# A track whose commonest step occurs less often than this is too short to tell a step from a gap.
+_FEWEST_STEPS = 8
+_SAMPLE = 4096
+
+
+class Runs(NamedTuple):
+    """Runs follow one another in `order`.
+
+    Attributes:
+        order: int64 `[N]`, the examples by track and then by frame.
+        lengths: int64 `[K]`, the examples in each run.
+        steps: int64 `[K]`, the difference between a run's frame numbers.
+    """
+
+    order: np.ndarray
+    lengths: np.ndarray
+    steps: np.ndarray
+
+
+def find_runs(examples: Examples) -> Runs:
+    """A run ends with its track, and wherever the frame number grows by anything but the track's step."""
+    if examples.frames is None:
+        raise ValueError(
+            "Windows over time need each example's frame number, and these examples have none. Use a video dataset, "
+            "or pose.Examples(..., frames=, tracks=)."
+        )
+    tracks = _one_track(examples) if examples.tracks is None else examples.tracks
+    order = np.lexsort((examples.frames, tracks))
+    tracks, differences = tracks[order], np.diff(examples.frames[order])
+    is_same = tracks[1:] == tracks[:-1]
+    if (is_twice := is_same & (differences == 0)).any():
+        first, second = order[is_twice.argmax() :][:2]
+        raise ValueError(
+            f"{is_twice.sum():,} examples repeat a frame of their track: {examples.describe(first)} and "
+            f"{examples.describe(second)} are both frame {examples.frames[first]}. Give tracks= a value for each "
+            "person in each video of each camera, and list no example twice."
+        )
+    numbers = np.concatenate([[0], np.cumsum(~is_same)])
+    steps = _steps(numbers[1:][is_same], differences[is_same], numbers[-1] + 1)[numbers]
+    starts = np.flatnonzero(np.concatenate([[True], ~is_same | (differences != steps[1:])]))
+    return Runs(order, np.diff(starts, append=len(order)), steps[starts])
+
+
+def _steps(tracks: np.ndarray, differences: np.ndarray, count: int) -> np.ndarray:
+    """Returns each track's commonest difference, and of equally common ones the least. Short tracks get that of all."""
+    if not len(differences):
+        return np.ones(count, np.int64)
+    values, totals = np.unique(differences, return_counts=True)
+    steps = np.full(count, values[totals.argmax()])
+    pairs, counts = np.unique(tracks * len(values) + values.searchsorted(differences), return_counts=True)
+    ranked = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= _FEWEST_STEPS)]
+    owners, which = np.divmod(pairs[ranked], len(values))
+    owners, best = np.unique(owners, return_index=True)
+    steps[owners] = values[which[best]]
+    return steps
+
+
+def _one_track(examples: Examples) -> np.ndarray:
+    """Without tracks, examples are taken for one video unless anything speaks against that."""
+    ids = np.unique(np.linspace(0, len(examples) - 1, _SAMPLE).astype(np.int64))
+    columns = examples.table(ids)
+    columns["image folder"] = np.array(list(map(os.path.dirname, columns.pop("id"))))
+    if examples.is_3d:
+        columns["camera"] = examples.camera_ids[ids]
+    if varied := [name for name, column in columns.items() if (column != column[0]).any()]:
+        raise ValueError(
+            f"These examples differ in their {varied[0]}, so they may be of several videos. Say which belong together "
+            "with pose.Examples(..., tracks=): a value for each person in each video of each camera."
+        )
+    return np.zeros(len(examples), np.int64)

@@ -1,0 +1,78 @@
+"""The 3D joints that a window's keypoints are lifted to, and the fields that take predictions back."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tfpipe import _options
+from tfpipe.core.fields import INDEX, Batch, Field
+from tfpipe.errors import some
+from tfpipe.kernels.pose import lifting
+from tfpipe.pose.camera import Camera
+from tfpipe.pose.joints import JointSet
+
+MILLIMETRES_PER_UNIT = 1000.0
+_PELVIS = ("pelv", "pelvis", "hips", "hip", "midhip", "root")
+
+
+def find_root(joints: JointSet, root: str | Sequence[str] | None, flips: bool) -> np.ndarray:
+    """Returns the joints whose mean is the root."""
+    if root is None:
+        plain = {"".join(filter(str.isalnum, name.lower())): joint for joint, name in enumerate(joints)}
+        if found := [plain[name] for name in _PELVIS if name in plain]:
+            return np.array(found[:1])
+        raise ValueError(
+            f"Targets are relative to the pelvis, and there is none among {some(joints.names, 30)}. Name the joint "
+            "with root=, or several for their mean, as in root=('lhip', 'rhip')."
+        )
+    chosen = joints.indices(_options.names("root", root))
+    if flips and {joints.partners()[joint] for joint in chosen} != set(chosen):
+        raise ValueError(f"A flip would move root={root!r} to the other side. Name both sides, or set flip=0.")
+    return chosen
+
+
+def fields(
+    joints: int, steps: tuple[int | None, ...], has_labels: bool, has_cameras: bool, reversible: bool
+) -> dict[str, Field]:
+    """`steps` is the targets' time axis, if they have one."""
+    shapes: dict[str, Field] = {}
+    if has_labels:
+        shapes |= {"coords3d_true": Field((joints, 3)), "joint_validity_mask": Field((joints,), np.bool_)}
+    if reversible:
+        shapes |= {"index": INDEX, "joint_order": Field((joints,), np.int32), "rot_to_orig_cam": Field((3, 3))}
+        shapes |= {"root_position": Field((3,))} if has_labels else {}
+    if reversible and has_cameras:
+        shapes |= dict.fromkeys(("rot_to_world", "orig_intrinsics"), Field((3, 3))) | {"orig_distortion": Field((5,))}
+        shapes |= dict.fromkeys(("cam_loc", "cam_loc_residual"), Field((3,)))
+    return {name: Field((*steps, *field.shape), field.dtype) for name, field in shapes.items()}
+
+
+def joint_fields(
+    world: np.ndarray, roots: np.ndarray, cameras: Camera, flipped: np.ndarray, columns: np.ndarray
+) -> Batch:
+    """The arguments are those of `lifting.relative`."""
+    rotations = np.array(cameras.rotation, order="C")
+    coords, mask = lifting.relative(world, roots, rotations, flipped, columns, MILLIMETRES_PER_UNIT)
+    return {"coords3d_true": coords, "joint_validity_mask": mask}
+
+
+def flip_fields(flipped: np.ndarray, mirror: np.ndarray) -> Batch:
+    order = np.where(flipped[:, None], mirror, np.arange(len(mirror)))
+    return {"joint_order": order, "rot_to_orig_cam": _signs(flipped)[:, None] * np.eye(3)}
+
+
+def camera_fields(cameras: Camera, roots: np.ndarray, flipped: np.ndarray) -> Batch:
+    """Takes a camera and a root in the world for each of N targets."""
+    seen = cameras.to_camera(roots[:, None])[:, 0] * _signs(flipped) / MILLIMETRES_PER_UNIT
+    return {
+        "root_position": np.where(np.isfinite(seen), seen, 0),
+        "rot_to_world": cameras.rotation.swapaxes(1, 2) * _signs(flipped)[:, None],
+        "cam_loc": cameras.position,
+        "cam_loc_residual": cameras.position - cameras.position.astype(np.float32),
+        "orig_intrinsics": cameras.intrinsics,
+        "orig_distortion": cameras.distortion,
+    }
+
+
+def _signs(flipped: np.ndarray) -> np.ndarray:
+    return np.where(flipped[:, None], (-1, 1, 1), 1)
