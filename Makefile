@@ -19,7 +19,7 @@ demo: $(VENV)/.installed
 	$(BIN)/tfpipe demo
 
 test: $(VENV)/.installed-$(EXTRAS)
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 # PyTorch and JAX are no dependencies. Their tests are skipped without them.
 frameworks: $(VENV)/.frameworks

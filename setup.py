@@ -68,7 +68,7 @@ setup(
             "pygments>=2.18,<3",
             "pymdown-extensions>=10,<15",
             "pytest>=8,<10",
-            "pytest-xdist>=3.5,<4",
+            "pytest-xdist>=3.8,<4",
             "ruff>=0.17,<0.18",
             "scipy>=1.13,<2",
             "setuptools>=69",

@@ -26,6 +26,21 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# A file goes to one test process as a whole. If one of these came last, the other process would stand idle.
+_SLOW = (
+    "tests/frameworks/test_keras_back_ends.py",
+    "tests/tfdata/",
+    "tests/test_package.py",
+    "tests/test_docs.py",
+    "tests/fuzz/",
+    "tests/faults/",
+    "tests/sequences/",
+)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.nodeid.startswith(_SLOW))
+
 
 @pytest.fixture(scope="module", autouse=True)
 def without_a_global_seed():
