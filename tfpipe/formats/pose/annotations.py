@@ -107,6 +107,38 @@ def images_by_id(images: Iterable[dict[str, Any]]) -> tuple[dict[str, dict[str, 
     return by_id, {"Ids that name several images, of which the last is taken": list(shared.values())}
 
 
+def image_columns(images: Sequence[dict[str, Any]]) -> Table:
+    """Takes each example's entry in a COCO file's `images`. Ids are given only if all are whole numbers."""
+    table = {
+        "image_paths": paths(image["file_name"] for image in images),
+        "image_sizes": sizes([[image.get("height"), image.get("width")] for image in images]),
+    }
+    ids = [as_key(image["id"]) for image in images]
+    if all(id.isascii() and id.removeprefix("-").isdecimal() and len(id) < 19 for id in ids):
+        table["image_ids"] = np.array(list(map(int, ids)), np.int64)
+    return table
+
+
+def sizes(values: Sequence[Sequence[Any]]) -> np.ndarray:
+    """Returns int32 `[N, 2]` from heights and widths, with 0 for both where one is absent or impossible."""
+    array = numbers([[side or 0 for side in size] for size in values], 2)
+    return np.where(((array >= 1) & (array < 2**31)).all(axis=1, keepdims=True), array, 0).astype(np.int32)
+
+
+def size_around(centre: np.ndarray, candidates: Iterable[Sequence[float]]) -> tuple[int, int]:
+    """Returns the first `(height, width)` that has the principal point `(x, y)` near its middle, or else zeros."""
+    for height, width in candidates:
+        if abs(centre[0] - width / 2) < width / 10 and abs(centre[1] - height / 2) < height / 10:
+            return int(height), int(width)
+    return 0, 0
+
+
+def numbered(keys: Iterable[Any]) -> np.ndarray:
+    """Returns int64 `[N]`, counting the distinct keys from 0 in the order in which they first appear."""
+    places: dict[Any, int] = {}
+    return np.fromiter((places.setdefault(key, len(places)) for key in keys), np.int64)
+
+
 def squares(centres: np.ndarray, sides: np.ndarray) -> np.ndarray:
     """Returns boxes `[N, 4]` from `[N, 2]` and `[N]`."""
     return np.column_stack([centres - sides[:, None] / 2, sides, sides])

@@ -47,10 +47,8 @@ def read_coco(path: Path) -> Table:
         kept = np.flatnonzero(usable)
         used = [files[as_key(people[i]["image_id"])] for i in kept]
         bones = np.array(category.get("skeleton") or [], np.int64).reshape(-1, 2)
-        sizes = [[image.get(side) or 0 for side in ("width", "height")] for image in used]
         return {
-            "image_paths": annotations.paths(image["file_name"] for image in used),
-            "image_sizes": numbers(sizes, 2).astype(int),
+            **annotations.image_columns(used),
             "boxes": boxes[kept],
             "coords2d": pixels[kept],
             "joint_names": annotations.texts(names),

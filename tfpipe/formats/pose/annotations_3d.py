@@ -17,6 +17,7 @@ from tfpipe.formats.pose.annotations import CAMERA_FRAME_UP, Table, as_key, expe
 _MILLIMETRES = 1000.0
 _H36M_NAME = re.compile(r"S(?P<subject>\d+)_(?P<activity>[^_.]+)[^.]*\.(?P<camera>\d+)_(?P<frame>\d+)\.\w+")
 _3DHP_NAME = re.compile(r"(?P<camera>T?S(?P<subject>\d+)(?:_(?P<activity>Seq\d+))?.*)_(?P<frame>\d+)\.\w+")
+_3DPW_SIZES = (1080, 1920), (1920, 1080)
 # The limbs, as SMPL and OpenPose number them.
 _SMPL_LIMBS, _OPENPOSE_LIMBS = [17, 19, 21, 16, 18, 20, 2, 5, 8, 1, 4, 7], list(range(2, 14))
 
@@ -35,7 +36,10 @@ def read_h36m_json(data: Path, camera_file: Path, joint_file: Path) -> Table:
         images = [by_id[as_key(person["image_id"])] for person in whole["annotations"]]
         keys = [[as_key(image[f"{name}_idx"]) for name in ("action", "subaction", "frame", "cam")] for image in images]
         table = {
-            "image_paths": annotations.paths(image["file_name"] for image in images),
+            **annotations.image_columns(images),
+            "tracks": annotations.numbered(
+                (image["subject"], a, s, c) for image, (a, s, _, c) in zip(images, keys, strict=True)
+            ),
             "boxes": numbers([person["bbox"] for person in whole["annotations"]], 4),
             "activity_names": annotations.texts(image.get("action_name", "unknown") for image in images),
             "subjects": np.array([image["subject"] for image in images], np.int64),
@@ -69,6 +73,7 @@ def read_mmpose(path: Path, camera_file: Path, dataset: str) -> Table:
     with expecting(camera_file, "mmpose's cameras"):
         calibration = pickles.decode(annotations.content(camera_file))
         cameras = annotations.cameras([_mmpose_camera(calibration[key], h36m) for key in places])
+        sizes = np.array([_mmpose_size(key, calibration[key]) for key in places], np.int32)
     ids = np.array([places[key] for key in keys], np.int64)
     world = np.empty((len(joints), 17, 3), np.float32)
     with expecting(path, "mmpose's arrays"):
@@ -85,6 +90,8 @@ def read_mmpose(path: Path, camera_file: Path, dataset: str) -> Table:
             "coords3d": world,
             "coords2d": annotations.masked(pixels[..., :2], pixels[..., 2] > 0),
             "camera_ids": ids,
+            "image_sizes": sizes[ids],
+            "tracks": annotations.numbered(name.rpartition(b"_")[0] for name in names),
             "activity_names": annotations.texts(name["activity"] or "unknown" for name in parsed),
             "subjects": np.array([int(name["subject"]) for name in parsed], np.int64),
             "frames": np.array([int(name["frame"]) - 1 for name in parsed], np.int64),
@@ -96,6 +103,16 @@ def _parse(path: str, pattern: re.Pattern[str]) -> dict[str, Any]:
     if not found:
         raise Malformed(f"the image name {path!r} does not say its subject, camera and frame as this dataset's do")
     return found.groupdict()
+
+
+def _mmpose_size(key: Any, entry: dict[str, Any]) -> tuple[int, int]:
+    """The cameras' own `h` comes last, because it can have lost a digit."""
+    if isinstance(key, tuple):
+        published = 1002 if key[1] in ("54138969", "60457274") else 1000, 1000
+    else:
+        published = (1080, 1920) if key in ("TS5", "TS6") else (2048, 2048)
+    own = [pickles.array(entry.get(side, 0), side).item() for side in "hw"]
+    return annotations.size_around(pickles.array(entry["c"], "c").ravel(), [published, own])
 
 
 def _mmpose_camera(entry: dict[str, Any], h36m: bool) -> Table:
@@ -130,6 +147,8 @@ def read_3dpw(path: Path) -> Table:
             "image_paths": annotations.paths(f"{sequence}/image_{frame:05}.jpg" for frame in frames),
             "coords3d": (_MILLIMETRES * joints[people, frames].reshape(-1, 24, 3)).astype(np.float32),
             "detections": pixels,
+            "tracks": people,
+            "image_sizes": np.array(annotations.size_around(intrinsics.reshape(3, 3)[:2, 2], _3DPW_SIZES), np.int32),
             "camera_ids": frames,
             "camera_intrinsics": np.tile(intrinsics.reshape(3, 3), (len(poses), 1, 1)),
             "camera_rotation": rotations,

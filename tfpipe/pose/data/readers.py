@@ -27,9 +27,10 @@ from tfpipe.pose.data.examples import Examples
 Subjects = Collection[int] | None
 
 # Raise it when a reader's table changes.
-_VERSION = 4
+_VERSION = 5
 _BODY_MILLIMETRES = 50, 20_000
 _COLUMNS = ("coords3d", "coords2d", "camera_ids", "activity_names", "scene_names")
+_COLUMNS += ("frames", "tracks", "image_sizes", "image_ids")
 
 
 def read_coco(path: FilePath, image_dir: FilePath | None = None, *, cache_dir: FilePath | None = None) -> Examples:
@@ -46,7 +47,7 @@ def read_coco(path: FilePath, image_dir: FilePath | None = None, *, cache_dir: F
         names = [joints.short_name(name.decode()) for name in table["joint_names"]]
         skeleton = joints.JointSet(names, table["edges"].tolist())
     examples = _examples(path, table, image_dir, skeleton, cache_dir)
-    _warn_of_resized(examples, table["image_sizes"])
+    _warn_of_resized(examples, table["image_sizes"][:, ::-1])
     return examples
 
 
