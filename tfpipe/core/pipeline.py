@@ -131,16 +131,21 @@ class Pipeline:
         """It is chosen on first use, because `inputs` may name a field that a later `views` or `map` adds."""
         return self.supervise(self.fields, self.views, extras=self.extras) if self.supervise else None
 
-    def build(self, number: int) -> Batch:
-        """Returns a step's fields as a dict."""
-        step, schedule = self.plan.step(number), self.plan.schedule
+    def build(self, number: int, labels_only: bool = False) -> Batch:
+        """Returns a step's fields as a dict. With `labels_only`, its images may be blank."""
+        step, schedule = self._step(number, labels_only), self.plan.schedule
         batch = self.batcher.build(step)
         for other in self.beside:
-            batch |= other.batcher.build(other.plan.step(number))
+            batch |= other.batcher.build(other._step(number, labels_only))
         if self.has_weights:
             scale = step.rows * schedule.shard[1] / schedule.batch_size if self.balance else 1
             batch["weight"] = step.weights() * scale
         return batch
+
+    def _step(self, number: int, labels_only: bool) -> Step:
+        step = self.plan.step(number)
+        # A user's function may compute labels from the images.
+        return dataclasses.replace(step, labels_only=True) if labels_only and not self.maps else step
 
     def batch(self, number: int) -> Any:
         batch = self.build(number)

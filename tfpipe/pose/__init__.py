@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         read_h36m as read_h36m,
         read_mpii as read_mpii,
     )
+    from tfpipe.pose.gathering import gather_labels as gather_labels
     from tfpipe.pose.joints import (
         COCO as COCO,
         H36M as H36M,
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from tfpipe.pose.loader import Loader as Loader, load as load
     from tfpipe.pose.motion_views import MotionViews as MotionViews
     from tfpipe.pose.pictures import save_sheet as save_sheet
+    from tfpipe.pose.predictions import average_views as average_views, uncrop as uncrop
     from tfpipe.pose.streams import joint_set as joint_set
 
 __getattr__, __dir__, __all__ = lazy_names(__name__, __file__)

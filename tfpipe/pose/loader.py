@@ -2,27 +2,21 @@
 
 import dataclasses
 import functools
-import os
 import warnings
 from typing import Any
-
-import numpy as np
 
 from tfpipe import _options
 from tfpipe._threads import default_workers
 from tfpipe.core import loader, mixture, supervised
-from tfpipe.core.fields import TEXT, Field
-from tfpipe.core.fingerprint import Description, typical_size
-from tfpipe.core.pipeline import Batcher, Pipeline
+from tfpipe.core.pipeline import Pipeline
 from tfpipe.core.schedule.options import Schedule, check_schedule
-from tfpipe.core.schedule.plan import Plan, Step
-from tfpipe.core.schedule.sections import Sections, Steps
+from tfpipe.core.schedule.plan import Plan
+from tfpipe.core.schedule.sections import Sections
 from tfpipe.errors import DataWarning
-from tfpipe.kernels.buffers import check_size
 from tfpipe.pose.augment import Augment
-from tfpipe.pose.crops import geometry
+from tfpipe.pose.crops.batches import crops_pipeline
 from tfpipe.pose.crops.render import CropFormat, CropRenderer
-from tfpipe.pose.streams import CombinedExamples, Stream
+from tfpipe.pose.streams import CombinedExamples, Stream, places_in
 
 _DEFAULT_ROWS_2D = 32
 _MASKS = {
@@ -45,7 +39,7 @@ class Loader(loader.Loader):
         examples2d: the same, for a second stream that cycles for as long as the first lasts.
         batch_size_2d: its global batch size. Counts, if it has them, decide that instead.
         augment: an `Augment` for both streams, or None for none.
-        side: the crops' side S in pixels.
+        side: the crops' side in pixels, or their `(height, width)`. The box is fitted inside the crop.
         dtype: `"float32"`, from 0 to 1, or `"uint8"`.
         data_format: `"channels_last"` or `"channels_first"`.
         channels: `"rgb"` or `"bgr"`.
@@ -58,10 +52,16 @@ class Loader(loader.Loader):
             `"unchecked"` no folder is listed, and a missing image is an error when its batch is built.
         as_supervised: yield `(inputs, targets, weights)` for Keras. A joint's weight is 0 where it is unknown.
         inputs, targets: as in `sequences.load`. By default the crops, and `coords3d_true` and `coords2d_true2d`.
-            Without images the inputs are the crops' 2D joints and their masks.
+            Without images the inputs are the crops' 2D joints and their masks. Detections take those joints' place.
+        reversible: add each row's `index` in the examples, and the fields with which `uncrop` undoes its crop.
+        detections: add the first stream's detections, as `coords2d_detected` `[B, K, 2]` in the crop's pixels and
+            `coords2d_detected_mask`. By default there is a warning if examples have some. False leaves them out.
+        universal_skeleton: rescale `coords3d_true` to a standard body size. The crop and its 2D joints stay the same.
+        exif_orientation: `"apply"` if the annotations are of the photos as a viewer shows them, or `"ignore"` if they
+            are of the stored pixels. By default the annotated image size decides where it can.
 
     Yields:
-        Dicts. For B 3D examples: `x` `[B, S, S, 3]`; float32 `coords3d_true` `[B, J, 3]` in millimetres
+        Dicts. For B 3D examples: `x` `[B, H, W, 3]`; float32 `coords3d_true` `[B, J, 3]` in millimetres
         in the crop's camera, `coords2d_true` `[B, J, 2]` in its pixels, `is_joint_in_fov` `[B, J]`, `inv_intrinsics`,
         `rot_to_orig_cam` and `rot_to_world` `[B, 3, 3]` and `cam_loc` `[B, 3]`; bool `joint_validity_mask` `[B, J]`;
         and the strings `image_path`, `activity_name` and `scene_name`. For the 2D stream: `x_2d`, `coords2d_true2d`,
@@ -75,7 +75,7 @@ class Loader(loader.Loader):
         examples2d: Any = None,
         batch_size_2d: int = _DEFAULT_ROWS_2D,
         augment: Augment | None = None,
-        side: int = 256,
+        side: int | tuple[int, int] = 256,
         *,
         dtype: Any = "float32",
         data_format: str = "channels_last",
@@ -88,6 +88,10 @@ class Loader(loader.Loader):
         as_supervised: bool = False,
         inputs: Any = None,
         targets: Any = None,
+        reversible: bool = False,
+        detections: bool | None = None,
+        universal_skeleton: bool = False,
+        exif_orientation: str | None = None,
     ) -> None:
         recipe = loader.recipe_of(Loader, locals())
         check_schedule(schedule)
@@ -96,24 +100,38 @@ class Loader(loader.Loader):
             raise TypeError(f"augment={augment!r} is not allowed: use pose.Augment(), or None.")
         _options.choice("images", images, (None, False, True))
         _options.choice("missing_images", missing_images, ("error", "drop", "unchecked"))
-        format = CropFormat(side, dtype, data_format, channels, antialias, interpolation, reduced_decode)
+        _options.choice("detections", detections, (None, False, True))
+        _options.boolean("reversible", reversible)
+        _options.boolean("universal_skeleton", universal_skeleton)
+        format = CropFormat(
+            side, dtype, data_format, channels, antialias, interpolation, reduced_decode, exif_orientation
+        )
         augment = augment or Augment.only()
         first = Stream.of(examples3d, "examples3d")
         second = None if examples2d is None else Stream.of(examples2d, "examples2d")
         flat = not all(part.is_3d for part in first.parts)
         if flat and (second or any(part.is_3d for part in first.parts)):
             raise ValueError("examples3d has examples without coords3d and cameras: those belong in examples2d.")
-        renderer = None
+        if flat and universal_skeleton:
+            raise ValueError("universal_skeleton=True rescales 3D joints, and these examples have only 2D ones.")
+        trains_on_labels = as_supervised and (targets is None or _MASKS.keys() & set(supervised.names_in(targets)))
+        _check_labels(first, second, bool(trains_on_labels), bool(schedule.shuffle))
+        if detections is None:
+            _warn_of_unused_detections(first, second)
+        given, given_second, renderer = first, second, None
         if first.has_images if images is None else images:
             first, second = first.with_images(missing_images), second and second.with_images(missing_images)
             renderer = _renderer(format, augment, schedule, first.parts + (second.parts if second else []))
 
         plans = [Plan(Schedule(1), size) for size in first.sizes] if first.counts else []
         plan = Sections(schedule, plans, first.counts) if first.counts else Plan(schedule, sum(first.sizes))
-        pipeline = _pipeline(CombinedExamples(first.parts, flat), plan, augment, format, renderer)
-        if second:
+        examples = CombinedExamples(first.parts, flat, bool(detections), universal_skeleton)
+        places = places_in(given, first) if reversible else None
+        pipeline = crops_pipeline(examples, plan, augment, format, renderer, places)
+        if second and given_second:
             beside = _second_plan(schedule, batch_size_2d, second)
-            other = _pipeline(CombinedExamples(second.parts, True), beside, augment, format, renderer)
+            places = places_in(given_second, second) if reversible else None
+            other = crops_pipeline(CombinedExamples(second.parts, True), beside, augment, format, renderer, places)
             pipeline = mixture.paired(pipeline, other, "")
         if as_supervised:
             pipeline = dataclasses.replace(pipeline, supervise=_for_keras(pipeline, inputs, targets))
@@ -121,6 +139,35 @@ class Loader(loader.Loader):
 
 
 load = loader.load_function(Loader)
+
+
+def _check_labels(first: Stream, second: Stream | None, as_targets: bool, shuffled: bool) -> None:
+    """Boxes alone are for inference: in training, every joint of theirs would be masked."""
+    for stream in filter(None, (first, second)):
+        labelled = [part.has_labels for part in stream.parts]
+        if all(labelled):
+            continue
+        fault = f"{stream.option} has boxes without labels"
+        if as_targets and not any(labelled):
+            raise ValueError(
+                f"{fault}, so as_supervised=True has no targets. To predict, leave it out and give Keras the inputs "
+                "alone, as in model.predict(dataset.map(lambda batch: batch['x_2d']))."
+            )
+        if shuffled or stream is second or any(labelled):
+            message = f"{fault}. All their joints are masked, so a loss on joints learns nothing from them."
+            warnings.warn(f"{message} To predict, load them alone, without shuffle.", DataWarning, stacklevel=3)
+
+
+def _warn_of_unused_detections(first: Stream, second: Stream | None) -> None:
+    cures = "Set detections=True to get them", "Only the first stream can give them"
+    for stream, cure in zip((first, second), cures, strict=True):
+        if stream and any(part.detections_differ for part in stream.parts):
+            warnings.warn(
+                f"{stream.option} has detections, which are unused: its batches' 2D joints are the projections of the "
+                f"3D ones. {cure}. detections=False turns this warning off.",
+                DataWarning,
+                stacklevel=3,
+            )
 
 
 def _renderer(format: CropFormat, augment: Augment, schedule: Schedule, parts: list[Any]) -> CropRenderer:
@@ -140,64 +187,6 @@ def _second_plan(schedule: Schedule, rows: int, stream: Stream) -> Sections:
     return Sections.beside(schedule, plans, counts or [rows], "batch_size_2d")
 
 
-def _pipeline(
-    examples: CombinedExamples, plan: Steps, augment: Augment, format: CropFormat, renderer: CropRenderer | None
-) -> Pipeline:
-    joints, image = len(examples.joints), "x_2d" if examples.flat else "x"
-    mirror = examples.joints.mirror if augment.flip else np.arange(joints)
-    if augment.flip and joints > 1 and examples.joints.pairs is None and (mirror == np.arange(joints)).all():
-        message = "No joint's name says left or right, so flips swap none. Give pose.JointSet(names, pairs=...)."
-        warnings.warn(message, DataWarning, stacklevel=3)
-
-    def build(step: Step) -> dict[str, np.ndarray]:
-        seeds = step.seeds()
-        rows = examples.rows(step.ids, seeds)
-        if rows.cameras is None:
-            fields, views = geometry.crop_2d(rows, seeds, augment, mirror, format.side)
-        else:
-            fields, views = geometry.crop_3d(rows, rows.cameras, seeds, augment, mirror, format.side)
-        return fields | {image: renderer(rows, views, seeds)} if renderer else fields
-
-    def bind(plan: Steps) -> Batcher:
-        fields = _fields(joints, examples.flat)
-        if renderer:
-            check_size((plan.max_rows, *format.shape), format.dtype)
-            fields[image] = Field(format.shape, format.dtype)
-        return Batcher(build, fields)
-
-    def description() -> Description:
-        # Folders of pictures may move between runs.
-        folders: dict[str, Any] = {name: getattr(augment, name) and "set" for name in ("occluders", "backgrounds")}
-        shaping = {"augment": dataclasses.replace(augment, **folders), "look": format, "joints": list(examples.joints)}
-        rows = examples.sample()
-        details: dict[str, Any] = {
-            "images": bool(renderer),
-            "the typical size of the joints": typical_size(rows.coords),
-        }
-        for name in ("intrinsics", "position") if rows.cameras else ():
-            details[f"the typical size of the cameras' {name}"] = typical_size(getattr(rows.cameras, name))
-        return Description([list(map(os.path.basename, rows.paths)), np.rint(rows.boxes)], shaping, details)
-
-    return Pipeline(
-        plan,
-        bind,
-        examples=examples.table,
-        description=description,
-        is_random=augment != Augment.only() or examples.is_random,
-        constant=["image_path", "image_path_2d", "activity_name", "scene_name"],
-    )
-
-
-def _fields(joints: int, flat: bool) -> dict[str, Field]:
-    mask = Field((joints,), np.bool_)
-    if flat:
-        return {"image_path_2d": TEXT, "coords2d_true2d": Field((joints, 2)), "joint_validity_mask2d": mask}
-    shapes = {"coords3d_true": (joints, 3), "coords2d_true": (joints, 2), "is_joint_in_fov": (joints,), "cam_loc": (3,)}
-    shapes |= dict.fromkeys(("inv_intrinsics", "rot_to_orig_cam", "rot_to_world"), (3, 3))
-    labels = dict.fromkeys(("image_path", "activity_name", "scene_name"), TEXT) | {"joint_validity_mask": mask}
-    return {name: Field(shape) for name, shape in shapes.items()} | labels
-
-
 def _for_keras(pipeline: Pipeline, inputs: Any, targets: Any) -> functools.partial[supervised.Supervised]:
     """Joints are weighted by their masks. The rows' own weights belong to the first stream alone."""
 
@@ -205,11 +194,18 @@ def _for_keras(pipeline: Pipeline, inputs: Any, targets: Any) -> functools.parti
         found = {name for name in names if name in pipeline.fields}
         return found.pop() if len(found) == 1 else found
 
+    crops, keypoints = ("x", "x_2d"), ("coords2d_true", "joint_validity_mask")
+    if "coords2d_detected" in pipeline.fields:
+        keypoints = "coords2d_detected", "coords2d_detected_mask"
+    if present(*crops):
+        default = present(*crops, "coords2d_detected", "coords2d_detected_mask")
+    else:
+        default = present(*keypoints, "coords2d_true2d", "joint_validity_mask2d")
     return functools.partial(
         supervised.choose,
         inputs=inputs,
         targets=present("coords3d_true", "coords2d_true2d") if targets is None else targets,
-        default_inputs=present("x", "x_2d") or present("coords2d_true", "coords2d_true2d", *_MASKS.values()),
+        default_inputs=default,
         masks=_MASKS,
         unweighted=[name for other in pipeline.beside for name in other.fields],
     )

@@ -1,16 +1,18 @@
 """What a user gives for one stream: some examples, several sets one after another, or several with exact counts."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from tfpipe.core.mixture import joined_table
-from tfpipe.pose import joints as joints_lib
+from tfpipe.pose import joints as joints_lib, universal
 from tfpipe.pose.camera import Camera
 from tfpipe.pose.data.source import PoseSource, Records
 from tfpipe.pose.joints import JointSet
+
+_CHUNK = 1 << 14
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,9 +54,27 @@ class Stream:
         )
 
 
-def joint_set(examples: Any) -> JointSet:
-    """Returns the joints of the batches that `load` makes of a stream. Those of several sets are united by name."""
-    return joints_lib.union([part.joints for part in Stream.of(examples, "examples").parts])
+def joint_set(examples: Any, *, detections: bool = False) -> JointSet:
+    """Returns the joints of the batches that `load` makes of a stream. Those of several sets are united by name.
+
+    With `detections=True`, they are those of `coords2d_detected`.
+    """
+    parts = Stream.of(examples, "examples").parts
+    return joints_lib.union(_detection_joints(parts) if detections else [part.joints for part in parts])
+
+
+def places_in(given: Stream, kept: Stream) -> np.ndarray:
+    """Returns int64 `[N]`: where the examples that `with_images` kept are among those that were given."""
+    places = []
+    for start, whole, part in zip(np.cumsum([0, *given.sizes]), given.parts, kept.parts, strict=False):
+        if len(part) == len(whole):
+            places.append(start + np.arange(len(part)))
+            continue
+        # They keep their order, and examples with the same image are kept or dropped together.
+        rest = enumerate(_paths(whole), start)
+        found = (next(place for place, other in rest if other == path) for path in _paths(part))
+        places.append(np.fromiter(found, np.int64, len(part)))
+    return np.concatenate(places)
 
 
 class CombinedExamples:
@@ -62,13 +82,20 @@ class CombinedExamples:
 
     Args:
         flat: give pixels, even for sets that have 3D joints.
+        detections, universal_skeleton: fill those fields of the `Records`.
     """
 
-    def __init__(self, parts: Sequence[PoseSource], flat: bool) -> None:
+    def __init__(
+        self, parts: Sequence[PoseSource], flat: bool, detections: bool = False, universal_skeleton: bool = False
+    ) -> None:
         self._parts, self.flat, self.joints = parts, flat, joints_lib.union([part.joints for part in parts])
         self.is_random = any(part.is_random for part in parts)
         self._starts = np.cumsum([0, *map(len, parts)])
         self._columns = [self.joints.indices(part.joints) for part in parts]
+        detected = _detection_joints(parts) if detections else []
+        self.detection_joints = united = joints_lib.union(detected) if detections else None
+        self._detection_columns = [united.indices(each) for each in detected] if united else []
+        self._rescalers = [universal.rescaler(part.joints) for part in parts] if universal_skeleton else []
 
     def rows(self, ids: np.ndarray, seeds: np.ndarray) -> Records:
         owners = self._starts.searchsorted(ids, "right") - 1
@@ -94,8 +121,34 @@ class CombinedExamples:
         return self.rows(ids, ids.astype(np.uint64))
 
     def _own_rows(self, owner: int, ids: np.ndarray, seeds: np.ndarray) -> Records:
-        rows = self._parts[owner].rows(ids - self._starts[owner], seeds)
+        part, ids, columns = self._parts[owner], ids - self._starts[owner], self._columns[owner]
+        rows = part.rows(ids, seeds)
+        if self.detection_joints:
+            detections = _spread(part.detected(ids), self._detection_columns[owner], self.detection_joints)
+            rows = rows._replace(detections=detections)
+        if self._rescalers:
+            rows = rows._replace(universal=_spread(self._rescalers[owner](rows.coords), columns, self.joints))
         coords = rows.cameras.project(rows.coords) if self.flat and rows.cameras else rows.coords
-        spread = np.full((len(ids), len(self.joints), coords.shape[2]), np.nan)
-        spread[:, self._columns[owner]] = coords
-        return rows._replace(coords=spread, cameras=None if self.flat else rows.cameras)
+        return rows._replace(coords=_spread(coords, columns, self.joints), cameras=None if self.flat else rows.cameras)
+
+
+def _spread(coords: np.ndarray, columns: np.ndarray, joints: JointSet) -> np.ndarray:
+    spread = np.full((len(coords), len(joints), coords.shape[2]), np.nan)
+    spread[:, columns] = coords
+    return spread
+
+
+def _detection_joints(parts: Sequence[PoseSource]) -> list[JointSet]:
+    found = [part.detection_joints for part in parts]
+    if None in found:
+        which = f"set {found.index(None)} of the examples has" if len(parts) > 1 else "the examples have"
+        raise ValueError(
+            f"detections=True needs a detector's points beside 3D joints, and {which} none. Add them with "
+            "examples.with_detections(points), or leave the option out and use the projections in coords2d_true."
+        )
+    return [joints for joints in found if joints]
+
+
+def _paths(source: PoseSource) -> Iterator[bytes]:
+    for start in range(0, len(source), _CHUNK):
+        yield from source.table(np.arange(start, min(start + _CHUNK, len(source))))["id"]

@@ -47,6 +47,8 @@ class Step:
     width: int | None = None
     # With packing, row i holds the examples `ids[edges[i] : edges[i + 1]]`.
     edges: np.ndarray | None = None
+    # Nobody will read the batch's images, so a loader may leave them blank.
+    labels_only: bool = False
 
     @property
     def rows(self) -> int:

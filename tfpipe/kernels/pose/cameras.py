@@ -111,12 +111,12 @@ def look_along(forward: np.ndarray, up: np.ndarray) -> np.ndarray:
 
 
 def crop(
-    intrinsics: np.ndarray, rotation: np.ndarray, lens: np.ndarray, up: np.ndarray, ends: np.ndarray, side: int
+    intrinsics: np.ndarray, rotation: np.ndarray, lens: np.ndarray, up: np.ndarray, ends: np.ndarray, span: np.ndarray | int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the rotations `[B, 3, 3]` and focal lengths `[B]` of level, undistorted cameras at the same places.
 
     Args:
-        ends: pixels `[B, 3, 2]`: the point to look at, and two that are to come out `side` pixels apart.
+        ends: pixels `[B, 3, 2]`: the point to look at, and two that are to come out `span` `[B]` pixels apart.
     """
     rays = unproject(ends, intrinsics, lens) @ rotation
     up = up / np.linalg.norm(up, axis=1, keepdims=True)
@@ -126,7 +126,13 @@ def crop(
     turned = look_along(ray, np.where(steep[:, None], -rotation[:, 1], up))
     seen = rays[:, 1:] @ turned.swapaxes(1, 2)
     flat = seen[..., :2] / seen[..., 2:]
-    return turned, side / np.linalg.norm(flat[:, 0] - flat[:, 1], axis=1)
+    return turned, span / np.linalg.norm(flat[:, 0] - flat[:, 1], axis=1)
+
+
+def is_sideways(rotation: np.ndarray, up: np.ndarray) -> np.ndarray:
+    """Returns `[B]`: whether `crop` turns the picture by nearer a quarter turn than none or a half."""
+    x, y, z = np.abs(np.einsum("bij,bj->ib", rotation, up)) / np.linalg.norm(up, axis=1)
+    return (x > y) & (z <= _STEEP)
 
 
 def roll_and_flip(angles: np.ndarray, flipped: np.ndarray) -> np.ndarray:

@@ -1,64 +1,127 @@
 """A batch's crops: where each one's pixels come from, and where its joints go. Float64 until the end."""
 
+import dataclasses
+from collections.abc import Callable
+
 import numpy as np
 
+from tfpipe.core.fields import Batch
 from tfpipe.kernels.pose import cameras, warping
 from tfpipe.pose.augment import Augment
 from tfpipe.pose.camera import Camera
 from tfpipe.pose.data.source import Records
 
-Fields = dict[str, np.ndarray]
+# The fields, and what computes `warping.views`, which only images need.
+Crops = tuple[Batch, Callable[[], np.ndarray]]
 
 
-def crop_3d(
-    rows: Records, camera: Camera, seeds: np.ndarray, augment: Augment, mirror: np.ndarray, side: int
-) -> tuple[Fields, np.ndarray]:
-    """Each crop is the view of a virtual camera that is turned to the box. Returns the fields and `warping.views`."""
-    centres, longer = augment.framing(rows.boxes, seeds)
-    zoom, roll, flipped = augment.turning(seeds)
-    ends = np.stack([centres, centres - longer / 2, centres + longer / 2], axis=1)
-    level, focal = cameras.crop(camera.intrinsics, camera.rotation, camera.distortion, camera.up, ends, side)
-    to_world = (cameras.roll_and_flip(roll, flipped) @ level).swapaxes(1, 2)
-    intrinsics = cameras.intrinsics_of(focal * zoom, side / 2)
-    inverse = cameras.intrinsics_of(1 / (focal * zoom), -side / 2 / (focal * zoom)[:, None])
-    to_source = camera.rotation @ to_world
-    world, valid = _known(rows.coords, flipped, mirror)
-    points = (world - camera.position[:, None]) @ to_world * valid[..., None]
-    # Unknown joints are now at depth 0, so like those behind the camera they have no pixel.
-    pixels = cameras.project(points, intrinsics)
-    numbers = {
-        "coords3d_true": points,
-        "coords2d_true": np.nan_to_num(pixels),
-        "inv_intrinsics": inverse,
-        "rot_to_orig_cam": to_source,
-        "rot_to_world": to_world,
-        "cam_loc": camera.position,
-        "is_joint_in_fov": ((pixels >= 0) & (pixels < side)).all(axis=2),
-    }
-    labels = {
-        "image_path": rows.paths,
-        "joint_validity_mask": valid,
-        "activity_name": rows.activities,
-        "scene_name": rows.scenes,
-    }
-    views = warping.views(to_source @ inverse, camera.distortion, camera.intrinsics)
-    return {name: array.astype(np.float32, order="C") for name, array in numbers.items()} | labels, views
+@dataclasses.dataclass(frozen=True)
+class Cropper:
+    """Draws each example's crop, and carries its joints there.
 
+    Attributes:
+        size: the crops' height and width.
+        mirror, detection_mirror: the order of the joints, and of the detections, after a flip.
+        reversible: add the fields that `uncrop` needs.
+    """
 
-def crop_2d(
-    rows: Records, seeds: np.ndarray, augment: Augment, mirror: np.ndarray, side: int
-) -> tuple[Fields, np.ndarray]:
-    """Without a camera, each crop is a similarity that takes the box's centre to the crop's."""
-    centres, longer = augment.framing(rows.boxes, seeds)
-    zoom, roll, flipped = augment.turning(seeds)
-    scale, turn = (side / longer.max(axis=1) * zoom)[:, None, None], cameras.roll_and_flip(roll, flipped)[:, :2, :2]
-    pixels, valid = _known(rows.coords, flipped, mirror)
-    pixels = ((pixels - centres[:, None]) @ turn.swapaxes(1, 2) * scale + side / 2) * valid[..., None]
-    back = np.zeros((len(seeds), 3, 3))
-    back[:, :2, :2], back[:, 2, 2] = turn.swapaxes(1, 2) / scale, 1
-    back[:, :2, 2] = centres - back[:, :2, :2].sum(axis=2) * side / 2
-    fields = {"image_path_2d": rows.paths, "coords2d_true2d": pixels.astype(np.float32), "joint_validity_mask2d": valid}
-    return fields, warping.views(back)
+    augment: Augment
+    size: tuple[int, int]
+    mirror: np.ndarray
+    detection_mirror: np.ndarray
+    reversible: bool
+
+    def __call__(self, rows: Records, seeds: np.ndarray) -> Crops:
+        return self._crop_2d(rows, seeds) if rows.cameras is None else self._crop_3d(rows, rows.cameras, seeds)
+
+    def _crop_3d(self, rows: Records, camera: Camera, seeds: np.ndarray) -> Crops:
+        """Each crop is the view of a virtual camera that is turned to the box."""
+        centres, across, span = self._framing(rows, seeds)
+        zoom, roll, flipped = self.augment.turning(seeds)
+        ends = np.stack([centres, centres - across / 2, centres + across / 2], axis=1)
+        level, focal = cameras.crop(camera.intrinsics, camera.rotation, camera.distortion, camera.up, ends, span)
+        to_world = (cameras.roll_and_flip(roll, flipped) @ level).swapaxes(1, 2)
+        corner = np.array(self.size[::-1], np.float64)
+        intrinsics = cameras.intrinsics_of(focal * zoom, corner / 2)
+        inverse = cameras.intrinsics_of(1 / (focal * zoom), -corner / 2 / (focal * zoom)[:, None])
+        to_source = camera.rotation @ to_world
+
+        def in_crop(coords: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            world, valid = _known(coords, flipped, self.mirror)
+            return (world - camera.position[:, None]) @ to_world * valid[..., None], valid
+
+        points, valid = in_crop(rows.coords)
+        # Unknown joints are now at depth 0, so like those behind the camera they have no pixel.
+        pixels = cameras.project(points, intrinsics)
+        if rows.universal is not None:
+            points, valid = in_crop(rows.universal)
+            pixels[~valid] = np.nan
+        u, v = pixels[..., 0], pixels[..., 1]
+        numbers = {
+            "coords3d_true": points,
+            "coords2d_true": np.nan_to_num(pixels),
+            "inv_intrinsics": inverse,
+            "rot_to_orig_cam": to_source,
+            "rot_to_world": to_world,
+            "cam_loc": camera.position,
+            "is_joint_in_fov": (u >= 0) & (u < corner[0]) & (v >= 0) & (v < corner[1]),
+        }
+        others = {
+            "image_path": rows.paths,
+            "joint_validity_mask": valid,
+            "activity_name": rows.activities,
+            "scene_name": rows.scenes,
+        }
+        if rows.detections is not None:
+            detected, found = _known(rows.detections, flipped, self.detection_mirror)
+            rays = cameras.unproject(detected, camera.intrinsics, camera.distortion)
+            # A calibration's rotation may be rounded, and then its transpose is not its inverse.
+            detected = cameras.project(rays @ np.linalg.inv(to_source).swapaxes(1, 2), intrinsics)
+            others["coords2d_detected_mask"] = found = found & np.isfinite(detected[..., 0])
+            numbers["coords2d_detected"] = np.where(found[..., None], detected, 0)
+        if self.reversible:
+            others["joint_order"] = self._order(flipped)
+            numbers |= {"orig_intrinsics": camera.intrinsics, "orig_distortion": camera.distortion}
+            # Some datasets lie kilometres from their origin, where float32 has steps of half a millimetre.
+            numbers["cam_loc_residual"] = camera.position - camera.position.astype(np.float32)
+        fields = {name: array.astype(np.float32, order="C") for name, array in numbers.items()} | others
+        return fields, lambda: warping.views(to_source @ inverse, camera.distortion, camera.intrinsics)
+
+    def _crop_2d(self, rows: Records, seeds: np.ndarray) -> Crops:
+        """Without a camera, each crop is a similarity that takes the box's centre to the crop's."""
+        centres, across, span = self._framing(rows, seeds)
+        zoom, roll, flipped = self.augment.turning(seeds)
+        scale = (span / across.max(axis=1) * zoom)[:, None, None]
+        turn, middle = cameras.roll_and_flip(roll, flipped)[:, :2, :2], np.array(self.size[::-1]) / 2
+        pixels, valid = _known(rows.coords, flipped, self.mirror)
+        pixels = ((pixels - centres[:, None]) @ turn.swapaxes(1, 2) * scale + middle) * valid[..., None]
+
+        def to_image() -> np.ndarray:
+            back = np.zeros((len(seeds), 3, 3))
+            back[:, :2, :2], back[:, 2, 2] = turn.swapaxes(1, 2) / scale, 1
+            # Summed in this order, a square's is the first release's to the bit.
+            back[:, :2, 2] = centres - (back[:, :2, :2] * (1, middle[1] / middle[0])).sum(axis=2) * middle[0]
+            return back
+
+        fields = {"coords2d_true2d": pixels.astype(np.float32), "joint_validity_mask2d": valid}
+        if self.reversible:
+            fields |= {"joint_order_2d": self._order(flipped), "crop_to_image_2d": to_image().astype(np.float32)}
+        return {"image_path_2d": rows.paths} | fields, lambda: warping.views(to_image())
+
+    def _framing(self, rows: Records, seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray | int]:
+        """Returns the centres `[B, 2]`, the side of each box that fills its crop as a vector, and its pixels there."""
+        height, width = self.size
+        if height == width:
+            return *self.augment.framing(rows.boxes, seeds), width
+        sides = np.tile((width, height), (len(seeds), 1))
+        if rows.cameras:
+            sides[cameras.is_sideways(rows.cameras.rotation, rows.cameras.up)] = height, width
+        # In units of the crop's own sides it is a square, so shifts and parts of the box take its shape.
+        centres, across = self.augment.framing(rows.boxes / np.tile(sides, 2), seeds)
+        return centres * sides, across * sides, np.where(across[:, 0] > 0, *sides.T)
+
+    def _order(self, flipped: np.ndarray) -> np.ndarray:
+        return np.where(flipped[:, None], self.mirror, np.arange(len(self.mirror))).astype(np.int32)
 
 
 def _known(coords: np.ndarray, flipped: np.ndarray, mirror: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

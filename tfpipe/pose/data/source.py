@@ -16,6 +16,8 @@ class Records(NamedTuple):
         boxes: float64 `[B, 4]`: left, top, width and height in pixels.
         coords: float64, with NaN where unknown: world `[B, J, 3]` with `cameras`, and pixels `[B, J, 2]` without.
         image_sizes: int32 `[B, 2]`: the annotated height and width, or 0 where they are unknown.
+        detections, universal: a loader adds these on request: a detector's pixels `[B, K, 2]`, and `coords` at the
+            universal skeleton's size.
     """
 
     paths: np.ndarray
@@ -26,6 +28,8 @@ class Records(NamedTuple):
     activities: np.ndarray
     scenes: np.ndarray
     image_sizes: np.ndarray
+    detections: np.ndarray | None = None
+    universal: np.ndarray | None = None
 
 
 class PoseSource(abc.ABC):

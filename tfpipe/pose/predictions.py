@@ -1,0 +1,276 @@
+"""Takes predictions from crops back to the original image, its camera or the world."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfpipe import _options
+from tfpipe.core.fields import to_numpy
+from tfpipe.errors import DataWarning
+from tfpipe.kernels.pose import cameras
+from tfpipe.pose.data import checks
+from tfpipe.pose.gathering import gather_labels
+from tfpipe.pose.joints import as_joint_set
+
+# For each stream, the fields with the joints' order and with the matrix whose determinant tells a flip.
+_ORDER = {"3d": "joint_order", "2d": "joint_order_2d"}
+_TURN = {"3d": "rot_to_orig_cam", "2d": "crop_to_image_2d"}
+# A camera that is nearer than this share of a body's size would need a view of about 70 degrees for the body alone.
+_NEAREST = 0.75
+# Fractions of the crop stay below this, and a body in a crop's pixels does not.
+_FRACTION = 1.5
+
+
+def uncrop(
+    predicted: Any,
+    batch: Any,
+    to: str = "image",
+    *,
+    stream: str | None = None,
+    view: int = 1,
+    joints: Any = None,
+    root_relative: bool | None = None,
+    confidence: bool = False,
+) -> np.ndarray:
+    """Undoes each row's crop: its shift, zoom, roll and flip, and the removal of the lens's distortion.
+
+    Args:
+        predicted: `[B, J, 2]` in the crops' pixels, or `[B, J, 3]` in millimetres in the crops' cameras, as an array of
+            NumPy, TensorFlow, PyTorch or JAX.
+        batch: from a loader with `reversible=True`. For a whole dataset's predictions, that dataset or its loader.
+        to: `"image"` for the original image's pixels. 3D joints also go to its `"camera"`, or to the `"world"`.
+        stream: `"3d"` for predictions on `x`, and `"2d"` for those on `x_2d`. It is needed where both would fit.
+        view: which of `loader.views` the predictions are for: 1 for `x`, 2 for `x_2`, and so on.
+        joints: the predictions' `JointSet` or names, if they are not the batch's. They say what a flip has swapped.
+        root_relative: True for 3D joints that are relative to a root joint. They are only rotated, and have no place in
+            the image. By default such joints are refused where it matters, and False takes any as absolute.
+        confidence: the predictions have one more column, which is kept with its joint.
+
+    Returns:
+        NumPy float64 `[B, J, 2]` in the image and otherwise `[B, J, 3]`, plus any confidence. Left and right are the
+        real person's again. A joint that is not in front of the camera has NaN for its pixel.
+    """
+    batch, values = _as_batch(batch), _as_joints(predicted, confidence)
+    stream = _stream(batch, values, to, stream, joints)
+    crop = _Crop(batch, stream, _options.integer("view", view, 1), joints)
+    return crop.undo(values, to, root_relative, confidence)
+
+
+def average_views(
+    predictions: Sequence[Any],
+    batch: Any,
+    to: str = "image",
+    *,
+    weights: Sequence[Any] | None = None,
+    stream: str | None = None,
+    joints: Any = None,
+    root_relative: bool | None = None,
+    confidence: bool = False,
+) -> np.ndarray:
+    """Maps the predictions for each of `loader.views(n)` back as `uncrop` does, and returns their mean.
+
+    A view in which a joint comes out as NaN is left out of that joint's mean. With no view left, the joint is NaN.
+
+    Args:
+        predictions: a list of n arrays, for `x`, `x_2` and so on.
+        weights: a list with a number, `[B]` or `[B, J]` for each view. Joints are in the order of that view's
+            predictions, so a model's confidences fit as they are. By default all views count the same.
+        batch, to, stream, joints, root_relative, confidence: as in `uncrop`. Confidences are averaged too.
+    """
+    batch = _as_batch(batch)
+    views = [_as_joints(each, confidence) for each in _listed("predictions", predictions)]
+    if len(shapes := {each.shape for each in views}) > 1:
+        raise ValueError(f"The views' predictions must have one shape, not {' and '.join(map(str, sorted(shapes)))}.")
+    if stream is None and all(name in batch for name in (*_ORDER.values(), "joint_order_2")):
+        # Of two streams, only the first has views.
+        stream = "3d"
+    stream = _stream(batch, views[0], to, stream, joints)
+    crops = [_Crop(batch, stream, 1, joints)]
+    while f"{_ORDER[stream]}_{len(crops) + 1}" in batch:
+        crops.append(_Crop(batch, stream, len(crops) + 1, joints))
+    weights = [1] * len(views) if weights is None else _listed("weights", weights)
+    if not len(crops) == len(views) == len(weights):
+        raise ValueError(
+            f"There are {len(views)} predictions and {len(weights)} weights, and the batch's {stream} stream has "
+            f"{len(crops)} of loader.views(n). Give one for each view."
+        )
+    total, shares = np.zeros(()), np.zeros(())
+    for crop, values, weight in zip(crops, views, weights, strict=True):
+        crop.check_comparable(crops[0], to)
+        back = crop.undo(values, to, root_relative, confidence)
+        known = np.isfinite(back).all(axis=2, keepdims=True)
+        share = crop.unflip(_as_weights(weight, values.shape[:2])) * known
+        total, shares = total + np.where(known, back, 0) * share, shares + share
+    return total / np.where(shares > 0, shares, np.nan)
+
+
+class _Crop:
+    """One view of one stream of a batch."""
+
+    def __init__(self, batch: Mapping[str, Any], stream: str, view: int, joints: Any) -> None:
+        self._batch, self._stream, self._suffix = batch, stream, f"_{view}" * (view > 1)
+        if _ORDER[stream] + self._suffix not in batch:
+            raise ValueError(f"view={view} is not in the batch's {stream} stream. loader.views(n) gives views 1 to n.")
+        self._order = self._field(_ORDER[stream]).astype(np.int64)
+        if joints is not None:
+            joints, flipped = as_joint_set(joints), np.linalg.det(self._field(_TURN[stream])) < 0
+            unchanged = np.arange(len(joints))
+            self._order = np.where(flipped[:, None], joints.mirror if flipped.any() else unchanged, unchanged)
+
+    def unflip(self, values: np.ndarray) -> np.ndarray:
+        """Swaps left and right in the flipped rows of `[B, J, C]`."""
+        return np.take_along_axis(values, self._order[..., None], axis=1)
+
+    def undo(self, values: np.ndarray, to: str, root_relative: bool | None, confidence: bool) -> np.ndarray:
+        _options.choice("root_relative", root_relative, (None, False, True))
+        points, kept = np.split(self.unflip(values), [values.shape[2] - confidence], axis=2)
+        if points.shape[2] == 3:
+            return np.concatenate([self._from_3d(points, to, root_relative), kept], axis=2)
+        if to != "image" or root_relative:
+            option = "root_relative=True" if root_relative else f"to={to!r}"
+            raise ValueError(f"{option} is for 3D joints, and these predictions are pixels, which have no depth.")
+        return np.concatenate([self._from_pixels(points), kept], axis=2)
+
+    def check_comparable(self, first: "_Crop", to: str) -> None:
+        index = "index" if self._stream == "3d" else "index_2d"
+        if index + self._suffix in self._batch and not np.array_equal(self._field(index), first._field(index)):
+            raise ValueError(f"The fields that end in {self._suffix} are other examples, as from pair, and no views.")
+        if self._stream == "3d" and to != "world" and not np.array_equal(*(c._field("cam_loc") for c in (self, first))):
+            raise ValueError(
+                f"Each view has a camera of its own, so they have no {to} in common. Use to='world', or "
+                "MotionViews(fixed=True)."
+            )
+
+    def _from_pixels(self, pixels: np.ndarray) -> np.ndarray:
+        if 0 < np.abs(pixels[np.isfinite(pixels)]).max(initial=0) <= _FRACTION:
+            message = f"All predictions are within {_FRACTION} pixels of the crop's corner. If they are fractions of"
+            warnings.warn(f"{message} the crop, multiply them by its width and height.", DataWarning, stacklevel=4)
+        rays = np.concatenate([pixels, np.ones_like(pixels[..., :1])], axis=2)
+        if self._stream == "2d":
+            return self._times("crop_to_image_2d", rays)[..., :2]
+        return self._project(self._times("inv_intrinsics", rays))
+
+    def _from_3d(self, points: np.ndarray, to: str, root_relative: bool | None) -> np.ndarray:
+        if self._stream == "2d" or (root_relative is None and _looks_like_confidence(points)):
+            fault = "The 2D stream has no cameras" if self._stream == "2d" else "All depths are from 0 to 1"
+            raise ValueError(f"{fault}, so these cannot be 3D joints. If the third column is one, set confidence=True.")
+        if to == "camera":
+            return self._times("rot_to_orig_cam", points)
+        if root_relative is None and _looks_root_relative(points):
+            raise ValueError(
+                f"These joints lie around the camera, so they seem to be relative to a root joint, and to={to!r} needs "
+                "to know where that is. Add the root's position in the crop's camera, or set root_relative=True to "
+                "only rotate them. If they are absolute, set root_relative=False."
+            )
+        if to == "image":
+            if root_relative:
+                raise ValueError(
+                    "Root-relative joints have no place in the image. Add the root's position in the crop's camera, "
+                    "or map the model's 2D joints."
+                )
+            return self._project(points)
+        if root_relative:
+            return self._times("rot_to_world", points)
+        if len(points):
+            checks.check_units(points)
+        return self._times("rot_to_world", points) + (self._field("cam_loc") + self._field("cam_loc_residual"))[:, None]
+
+    def _project(self, points: np.ndarray) -> np.ndarray:
+        # Unknown joints are 0, and so have no pixel.
+        seen = self._times("rot_to_orig_cam", points)
+        return cameras.project(seen, self._field("orig_intrinsics"), self._field("orig_distortion"))
+
+    def _times(self, matrix: str, points: np.ndarray) -> np.ndarray:
+        return points @ self._field(matrix).swapaxes(1, 2)
+
+    def _field(self, name: str) -> np.ndarray:
+        if (name := name + self._suffix) not in self._batch:
+            raise ValueError(f"The batch has lost its field {name!r}. Keep it in your map, as in example | {{...}}.")
+        return to_numpy(self._batch[name]).astype(np.float64)
+
+
+def _as_batch(batch: Any) -> Mapping[str, Any]:
+    if isinstance(batch, tuple | list):
+        raise TypeError(
+            "batch must be a dict, and as_supervised=True gives tuples without the fields that undo a crop. Pass the "
+            "dataset itself with the result of model.predict(dataset), or load without as_supervised."
+        )
+    batch = batch if isinstance(batch, Mapping) else gather_labels(batch)
+    if not any(name in batch for name in _ORDER.values()):
+        raise ValueError(
+            "The batch lacks the fields that undo a crop. Make the pose.Loader with reversible=True, and keep all "
+            "fields in any map."
+        )
+    return batch
+
+
+def _as_joints(predicted: Any, confidence: bool) -> np.ndarray:
+    _options.boolean("confidence", confidence)
+    if isinstance(predicted, Mapping):
+        raise TypeError(f"The predictions must be one array: choose one of {', '.join(map(repr, predicted))}.")
+    values = to_numpy(predicted).astype(np.float64)
+    if values.ndim != 3 or values.shape[2] - confidence not in (2, 3):
+        raise ValueError(
+            f"The predictions must be [B, J, {2 + confidence}] for pixels or [B, J, {3 + confidence}] for 3D joints, "
+            f"not {list(values.shape)}. With confidence=True, and only then, they have a last column for it."
+        )
+    return values
+
+
+def _stream(batch: Mapping[str, Any], values: np.ndarray, to: str, stream: str | None, joints: Any) -> str:
+    """Returns the one stream that the predictions can be for."""
+    _options.choice("to", to, ("image", "camera", "world"))
+    shapes = {name: tuple(batch[field].shape) for name, field in _ORDER.items() if field in batch}
+    _options.choice("stream", stream, (None, *shapes))
+    if joints is not None:
+        shapes = {name: (rows, len(as_joint_set(joints))) for name, (rows, _) in shapes.items()}
+    shapes = {stream: shapes[stream]} if stream else shapes
+    fitting = [name for name, shape in shapes.items() if shape == values.shape[:2]]
+    if not fitting:
+        needs = " and ".join(f"its {name} stream {rows:,} rows of {count}" for name, (rows, count) in shapes.items())
+        raise ValueError(
+            f"The predictions have {len(values):,} rows of {values.shape[1]} joints, and the batch has in {needs}. "
+            "If the model has other joints, name them with joints=. For a whole dataset's rows, pass that dataset."
+        )
+    if len(fitting) > 1 and to == "image":
+        raise ValueError(
+            f"The predictions {list(values.shape)} fit both streams. Set stream='3d' if they are for x, or stream='2d' "
+            "if they are for x_2d."
+        )
+    # Only the 3D stream has a camera and a world.
+    return fitting[0]
+
+
+def _listed(name: str, given: Any) -> Sequence[Any]:
+    if not isinstance(given, list | tuple) or not given:
+        raise TypeError(f"{name} must be a list with an entry for each view. If an array has views first, use list(it).")
+    return given
+
+
+def _as_weights(given: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """Returns `[B, J, 1]`."""
+    weights = to_numpy(given).astype(np.float64)
+    if weights.shape != shape[: weights.ndim] or not (np.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError(
+            f"Each view's weights must be finite and at least 0, as a number, [{shape[0]}] or {list(shape)}. These are "
+            f"{list(weights.shape)}."
+        )
+    return np.broadcast_to(weights.reshape(weights.shape + (1,) * (3 - weights.ndim)), (*shape, 1))
+
+
+def _looks_like_confidence(points: np.ndarray) -> bool:
+    finite = points[np.isfinite(points).all(axis=2)]
+    third = finite[:, 2]
+    return bool(third.any() and third.min() >= 0 and third.max() <= 1 and np.abs(finite[:, :2]).max() > 10)
+
+
+def _looks_root_relative(points: np.ndarray) -> bool:
+    """Says whether most bodies are no further from the camera than they are large."""
+    # Unknown joints are 0 in a batch's labels, and the root adds little to a body's size.
+    known = np.isfinite(points).all(axis=2) & points.any(axis=2)
+    points, counts = np.where(known[..., None], points, np.nan), known.sum(axis=1)
+    sizes = (np.fmax.reduce(points, axis=1) - np.fmin.reduce(points, axis=1)).max(axis=1)
+    near = np.nansum(points[..., 2], axis=1) <= _NEAREST * sizes * counts
+    return bool(near.sum() > (counts > 0).sum() / 2)
