@@ -33,6 +33,7 @@ nav:
       - guides/motion-sensors.md
       - guides/motion-predictions.md
       - guides/poses.md
+      - guides/pose-predictions.md
       - guides/sequences.md
       - guides/service.md
       - guides/migrating.md

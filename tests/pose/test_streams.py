@@ -5,8 +5,9 @@ import math
 import keras
 import numpy as np
 import pytest
+from scipy import ndimage
 
-from tfpipe import Buckets, Schedule, motion, pose
+from tfpipe import Buckets, DataWarning, Schedule, motion, pose
 
 from support import datasets, motions, poses
 from support.poses import ids, numbered
@@ -167,9 +168,135 @@ def test_real_bvh_limbs_get_the_short_names(real_data):
         ({"dtype": "int32"}, "dtype='int32'"),
         ({"antialias": 17}, "antialias=17"),
         ({"side": 10**5}, "side=100000"),
+        ({"detections": True}, "the examples have none.*with_detections"),
+        ({"universal_skeleton": True}, "needs the joints pelv"),
+        ({"examples3d": FLAT, "universal_skeleton": True}, "only 2D"),
+        ({"reversible": "yes"}, "reversible='yes'"),
         ({"images": True}, "10 of 10 examples have no image file"),
     ],
 )
 def test_bad_options(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         pose.load(**{"examples3d": SOLID, "schedule": Schedule(4), "images": False} | options)
+
+
+CAMERA = pose.Camera(poses.INTRINSICS, poses.ROTATION, poses.POSITION, poses.LENS)
+WORLD = poses.people(6)
+PIXELS, PEOPLE = poses.project(WORLD, poses.LENS), pose.Examples(None, None, pose.H36M, WORLD, CAMERA)
+
+
+@pytest.mark.parametrize(
+    ("box", "side", "expected"),
+    [
+        ((20, 40), (80, 60), [[10, 0], [50, 80]]),
+        ((40, 40), (80, 60), [[0, 10], [60, 70]]),
+        ((30, 36), (80, 60), [[0, 4], [60, 76]]),
+        ((40, 30), (60, 100), [[10, 0], [90, 60]]),
+    ],
+)
+def test_the_box_fits_inside_a_rectangle(box, side, expected):
+    corners, boxes = np.array([[0, 0], box]) - np.divide(box, 2), [[-box[0] / 2, -box[1] / 2, *box]]
+    world, lens = np.c_[corners, [1000, 1000]], np.diag([1000, 1000, 1])
+    solid = pose.Examples(None, boxes, ["a", "b"], [world], pose.Camera(lens, np.eye(3), [0, 0, 0], up=(0, -1, 0)))
+    # The same box in the world, from a camera that lies on its side.
+    sideways = pose.Camera(lens, motions.matrix([0, 0, np.pi / 2]), [0, 0, 0], up=(0, -1, 0))
+    turned = pose.Examples(None, [np.take(boxes, [1, 0, 3, 2])], ["a", "b"], [world], sideways)
+    batch = pose.Loader([solid, turned], Schedule(2), solid, 1, side=side).batch(0)
+    np.testing.assert_allclose([*batch["coords2d_true"], *batch["coords2d_true2d"]], [expected] * 3, atol=1e-3)
+
+
+def test_the_field_of_view_is_the_rectangle():
+    batch = pose.Loader(PEOPLE, Schedule(6), augment=pose.Augment.only(zoom=(3, 3)), side=(80, 40)).batch(0)
+    pixels = batch["coords2d_true"]
+    assert np.array_equal(batch["is_joint_in_fov"], ((pixels >= 0) & (pixels < (40, 80))).all(axis=2))
+    assert batch["is_joint_in_fov"][pixels[..., 1] > 40].any()
+
+
+@pytest.mark.parametrize(("side", "antialias"), [((128, 96), 1), ((72, 120), 3)])
+def test_a_rectangles_pixels_agree_with_its_labels(tmp_path, side, antialias):
+    pixels = poses.project(poses.WORLD, poses.LENS)
+    paths, boxes = [poses.save(tmp_path / "a.png", poses.dots(pixels))] * 8, [[*pixels.mean(axis=0) - 70, 140, 140]] * 8
+    examples = pose.Examples(paths, boxes, poses.NAMES, [poses.WORLD] * 8, CAMERA)
+    augment = pose.Augment(color=False, occlude=0, full_roll=0.5)
+    batch = pose.Loader(examples, Schedule(8), examples, 8, augment, side, antialias=antialias, reversible=True).batch(
+        0
+    )
+    for stream, suffix, labels in (("3d", "", "coords2d_true"), ("2d", "_2d", "coords2d_true2d")):
+        crops, order = np.maximum(batch[f"x{suffix}"] - 0.05, 0), batch[f"joint_order{suffix}"]
+        assert crops.shape == (8, *side, 3) and set(order[:, 0]) == {0, 1}
+        # A model that finds dots, and takes a mirrored left wrist for a right one.
+        found = [
+            [ndimage.center_of_mass(crop[..., j])[::-1] for j in own] for crop, own in zip(crops, order, strict=True)
+        ]
+        np.testing.assert_allclose(found, batch[labels], atol=0.15)
+        np.testing.assert_allclose(pose.uncrop(found, batch, stream=stream), [pixels] * 8, atol=0.3)
+
+
+def test_detections_are_carried_into_the_crop_with_their_own_joints():
+    """The detector is exact for the limbs, apart from one wrist that it misses."""
+    limbs = pose.H36M.indices(pose.MPII_LIMBS)
+    points = PIXELS[:, limbs]
+    points[:, pose.MPII_LIMBS.index("lwri")] = np.nan
+    examples = PEOPLE.with_detections(points, pose.MPII_LIMBS)
+    batch = pose.Loader(examples, Schedule(6), augment=pose.Augment(), side=(256, 192), detections=True).batch(0)
+    flipped, found = np.linalg.det(batch["rot_to_world"]) < 0, batch["coords2d_detected_mask"]
+    assert 0 < flipped.sum() < 6
+    assert [pose.MPII_LIMBS[j] for j in np.nonzero(~found)[1]] == ["rwri" if each else "lwri" for each in flipped]
+    expected = batch["coords2d_true"][:, limbs] * found[..., None]
+    np.testing.assert_allclose(batch["coords2d_detected"], expected, atol=1e-3)
+
+
+def test_detections_of_several_sets_are_united_by_name():
+    wrists, knees = (PIXELS[:, pose.H36M.indices(["l" + name, "r" + name])] + (3, -2) for name in ("wri", "kne"))
+    parts = [PEOPLE.with_detections(wrists, ["lwri", "rwri"]), PEOPLE.with_detections(knees, ["lkne", "rkne"])]
+    batch = pose.Loader(parts, Schedule(12), augment=pose.Augment(), detections=True, reversible=True).batch(0)
+    assert batch["coords2d_detected_mask"].tolist() == [[1, 1, 0, 0]] * 6 + [[0, 0, 1, 1]] * 6
+    back = pose.uncrop(batch["coords2d_detected"], batch, joints=pose.joint_set(parts, detections=True))
+    np.testing.assert_allclose([back[:6, :2], back[6:, 2:]], [wrists, knees], atol=1e-3)
+
+
+def test_detections_are_the_input_for_keras():
+    examples = PEOPLE.with_detections(PIXELS + 3)
+    inputs, *_ = pose.Loader(examples, Schedule(6), detections=True, as_supervised=True).batch(0)
+    assert sorted(inputs) == ["coords2d_detected", "coords2d_detected_mask"]
+
+
+def test_unused_detections_get_a_warning():
+    noisy, exact = (pose.Examples(None, None, pose.H36M, WORLD, CAMERA, PIXELS + error) for error in (2, 0))
+    with pytest.warns(DataWarning, match="examples3d has detections, which are unused.*detections=True"):
+        pose.Loader(noisy, Schedule(6))
+    with pytest.warns(DataWarning, match="examples2d has detections"):
+        pose.Loader(exact, Schedule(6), noisy)
+    assert "coords2d_detected" not in pose.Loader(noisy, Schedule(6), detections=False).fields
+
+
+def test_the_universal_skeleton_changes_only_the_3d_joints():
+    """A thigh of 400 and a back of 750 are 1150 from knee to neck, and the universal 920 is 0.8 of that."""
+    body = np.array([[0, 0, 0], [0, 0, 750], [100, 0, 0], [100, 0, -400], [-100, 0, 0], [-100, 0, -400]])
+    pelvis, names = np.array([50, 0, 900]), ["pelv", "neck", "lhip", "lkne", "rhip", "rkne"]
+    examples = pose.Examples(None, None, names, [body + pelvis] * 4, CAMERA)
+    metric, universal = (
+        pose.Loader(examples, Schedule(4), augment=pose.Augment(), reversible=True, universal_skeleton=each).batch(0)
+        for each in (False, True)
+    )
+    assert [name for name in metric if not np.array_equal(metric[name], universal[name])] == ["coords3d_true"]
+    back = pose.uncrop(universal["coords3d_true"], universal, "world")
+    np.testing.assert_allclose(back, [0.8 * body + pelvis] * 4, atol=0.01)
+
+
+def test_boxes_alone_are_not_trained_on_in_silence():
+    boxes = pose.Examples(None, [[0, 0, 9, 9]] * 4, pose.H36M)
+    with pytest.raises(ValueError, match="examples3d has boxes without labels.*model.predict"):
+        pose.Loader(boxes, Schedule(4), as_supervised=True)
+    for first, second, shuffle in ((boxes, None, True), ([FLAT, boxes], None, False), (PEOPLE, boxes, False)):
+        with pytest.warns(DataWarning, match="learns nothing"):
+            pose.Loader(first, Schedule(4, shuffle=shuffle), second, images=False)
+
+
+@pytest.mark.parametrize("option", ["reversible", "detections", "universal_skeleton"])
+def test_a_saved_state_notices_a_new_option(option):
+    examples = pose.Examples(None, None, pose.H36M, WORLD, CAMERA, PIXELS)
+    state = pose.Loader(examples, Schedule(6)).state_dict()
+    assert option not in str(state)
+    with pytest.raises(ValueError, match=f"{option} was unset"):
+        pose.Loader(examples, Schedule(6), **{option: True}).load_state_dict(state)

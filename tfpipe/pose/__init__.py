@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from tfpipe.pose.lifting.loader import WindowLoader as WindowLoader, load_windows as load_windows
     from tfpipe.pose.loader import Loader as Loader, load as load
     from tfpipe.pose.motion_views import MotionViews as MotionViews
-    from tfpipe.pose.pictures import save_sheet as save_sheet
+    from tfpipe.pose.pictures import draw_poses as draw_poses, save_sheet as save_sheet
     from tfpipe.pose.predictions import average_views as average_views, uncrop as uncrop
     from tfpipe.pose.streams import joint_set as joint_set
 

@@ -245,7 +245,9 @@ def _stream(batch: Mapping[str, Any], values: np.ndarray, to: str, stream: str |
 
 def _listed(name: str, given: Any) -> Sequence[Any]:
     if not isinstance(given, list | tuple) or not given:
-        raise TypeError(f"{name} must be a list with an entry for each view. If an array has views first, use list(it).")
+        raise TypeError(
+            f"{name} must be a list with an entry for each view. If an array has views first, use list(it)."
+        )
     return given
 
 

@@ -115,9 +115,9 @@ class CombinedExamples:
     def table(self, ids: np.ndarray) -> dict[str, np.ndarray]:
         return joined_table([part.table for part in self._parts], self._starts[:-1], ids)
 
-    def sample(self) -> Records:
-        """Returns up to 4,096 evenly spaced examples."""
-        ids = np.unique(np.linspace(0, self._starts[-1] - 1, 4096).astype(np.int64))
+    def sample(self, count: int = 4096) -> Records:
+        """Returns up to `count` evenly spaced examples."""
+        ids = np.unique(np.linspace(0, self._starts[-1] - 1, count).astype(np.int64))
         return self.rows(ids, ids.astype(np.uint64))
 
     def _own_rows(self, owner: int, ids: np.ndarray, seeds: np.ndarray) -> Records:

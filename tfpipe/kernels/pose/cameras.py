@@ -111,7 +111,12 @@ def look_along(forward: np.ndarray, up: np.ndarray) -> np.ndarray:
 
 
 def crop(
-    intrinsics: np.ndarray, rotation: np.ndarray, lens: np.ndarray, up: np.ndarray, ends: np.ndarray, span: np.ndarray | int
+    intrinsics: np.ndarray,
+    rotation: np.ndarray,
+    lens: np.ndarray,
+    up: np.ndarray,
+    ends: np.ndarray,
+    span: np.ndarray | int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the rotations `[B, 3, 3]` and focal lengths `[B]` of level, undistorted cameras at the same places.
 

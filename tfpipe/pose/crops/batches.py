@@ -20,6 +20,8 @@ from tfpipe.pose.crops.render import CropFormat, CropRenderer
 from tfpipe.pose.joints import JointSet
 from tfpipe.pose.streams import CombinedExamples
 
+_CHECKED_IMAGES = 15
+
 
 def crops_pipeline(
     examples: CombinedExamples,
@@ -35,6 +37,8 @@ def crops_pipeline(
     detected = examples.detection_joints
     other_mirror = _mirror(detected, augment) if detected and detected != examples.joints else mirror
     cropper = Cropper(augment, format.size, mirror, other_mirror, reversible=places is not None)
+    if renderer:
+        renderer.check_orientations(examples.sample(_CHECKED_IMAGES))
 
     def build(step: Step) -> Batch:
         seeds = step.seeds()

@@ -1,0 +1,307 @@
+"""The way back from crops: `reversible=True`, `uncrop`, `average_views` and `gather_labels`."""
+
+import json
+import pickle
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given, settings, strategies as st
+
+import tfpipe
+from tfpipe import DataWarning, Schedule, motion, pose
+from tfpipe.pose import Augment
+
+from support import datasets, motions, poses
+from support.poses import INTRINSICS, LENS, POSITION, ROTATION
+
+CAMERA = pose.Camera(INTRINSICS, ROTATION, POSITION, LENS)
+WORLD = poses.people(7)
+SEEN, PIXELS = (WORLD - POSITION) @ ROTATION.T, poses.project(WORLD, LENS)
+SOLID, FLAT = pose.Examples(None, None, pose.H36M, WORLD, CAMERA), pose.Examples(None, None, pose.H36M, coords2d=PIXELS)
+
+
+def loader_of(first=SOLID, second=None, schedule=Schedule(7), augment=Augment(), **options):  # noqa: B008
+    return pose.Loader(first, schedule, second, 7, augment, **{"reversible": True, "images": False} | options)
+
+
+BATCH, BOTH, VIEWS = loader_of().batch(0), loader_of(second=FLAT).batch(0), loader_of().views(3).batch(0)
+TRUE_3D, TRUE_2D = BATCH["coords3d_true"], BATCH["coords2d_true"]
+
+
+def assert_near(found, expected, limit=0.01):
+    """The promise is 0.5 pixels and 0.1 mm."""
+    assert found.shape == expected.shape
+    np.testing.assert_allclose(found, expected, atol=limit, rtol=0)
+
+
+def of_views(name, batch=VIEWS, count=3):
+    return [batch[name + f"_{view}" * (view > 1)] for view in range(1, count + 1)]
+
+
+augments = st.builds(
+    Augment,
+    shift=st.floats(0, 0.5),
+    zoom=st.sampled_from([(1, 1), (0.3, 3)]),
+    roll=st.floats(0, 180),
+    flip=st.sampled_from([0, 0.5, 1]),
+    partial_visibility=st.sampled_from([0, 0.5, 1]),
+)
+sides = st.sampled_from([64, 256, (256, 192), (33, 100)])
+
+
+@settings(max_examples=40)
+@given(augments, sides, st.integers(0, 2**32), st.sampled_from([(0,) * 5, LENS]), st.floats(-3.2, 3.2), st.booleans())
+def test_true_labels_land_on_the_annotations(augment, side, seed, lens, tilt, counted):
+    """Two joint sets with gaps, in both streams, with views and padded rows, kilometres from the origin."""
+    rng, far = np.random.default_rng(seed), np.array([4e6 + 0.2, -7e6 + 0.2, 0])
+    rotation = motions.matrix([0, 0, tilt]) @ ROTATION
+    camera, united = pose.Camera(INTRINSICS, rotation, POSITION + far, lens), [*pose.H36M, *pose.COCO[:5]]
+    world, parts = poses.people(9, len(united), seed), []
+    world[:, 7:][rng.random((9, len(united) - 7)) < 0.2] = np.nan
+    for rows, joints in ((slice(4), pose.H36M), (slice(4, 9), pose.COCO)):
+        world[rows, [name not in joints for name in united]] = np.nan
+        own = world[rows][:, [united.index(name) for name in joints]]
+        parts.append(pose.Examples(None, None, joints, own + far, camera))
+    pixels = poses.project(world, lens, rotation)
+    second = [parts[0], pose.Examples(None, None, united, coords2d=pixels[4:])]
+    first = list(zip(parts, (2, 4), strict=True)) if counted else parts
+    schedule = Schedule(6, shuffle=True, seed=seed, remainder="drop" if counted else "pad")
+    loader = loader_of(first, second, schedule, augment, side=side).views(2)
+    batch = loader.batch(1)
+
+    def check(name, to, expected, **options):
+        index = batch["index_2d" if name.endswith("true2d") else "index"]
+        known = np.isfinite(expected[index]).all(axis=2)
+        assert_near(pose.uncrop(batch[name], batch, to, **options)[known], expected[index][known])
+
+    check("coords2d_true2d", "image", pixels)
+    for view, suffix in ((1, ""), (2, "_2")):
+        check(f"coords2d_true{suffix}", "image", pixels, view=view)
+        for to, expected in (("image", pixels), ("camera", (world - POSITION) @ rotation.T), ("world", world + far)):
+            check(f"coords3d_true{suffix}", to, expected, view=view)
+    masks = np.take_along_axis(batch["joint_validity_mask"], batch["joint_order"], 1)
+    assert np.array_equal(masks, np.isfinite(world[batch["index"], :, 0]))
+
+
+def test_real_coco_labels_land_on_the_files_numbers(real_data):
+    path = real_data / "coco/test_coco.json"
+    people = [each for each in json.loads(path.read_text())["annotations"] if each["num_keypoints"]]
+    augment, schedule = Augment(partial_visibility=0.5, full_roll=0.5), Schedule(12, shuffle=True)
+    batch = loader_of(pose.read_coco(path), None, schedule, augment, side=(256, 192)).batch(0)
+    expected = np.reshape([people[index]["keypoints"] for index in batch["index_2d"]], (12, 17, 3))
+    known = expected[..., 2] > 0
+    assert_near(pose.uncrop(batch["coords2d_true2d"], batch)[known], expected[known][:, :2])
+
+
+def test_a_flipped_rectangle_by_hand():
+    """The box is 20 wide and 40 high around (210, 120). Its height fills the crop's 80, so the scale is 2."""
+    boxes = pose.Examples(None, [[200, 100, 20, 40]], ["lwri", "rwri"])
+    batch = loader_of(boxes, augment=Augment.only(flip=1), side=(80, 60)).batch(0)
+    assert pose.uncrop([[[30, 40], [40, 0]]], batch).tolist() == [[[205, 100], [210, 120]]]
+    assert not batch["joint_validity_mask2d"].any()
+
+
+def test_reversible_only_adds_fields():
+    plain = loader_of(second=FLAT, reversible=False).batch(0)
+    added = {"index", "joint_order", "orig_intrinsics", "orig_distortion", "cam_loc_residual"}
+    assert BOTH.keys() - plain.keys() == added | {"index_2d", "joint_order_2d", "crop_to_image_2d"}
+    assert all(np.array_equal(BOTH[name], plain[name]) for name in plain)
+    fields = loader_of(second=FLAT).fields
+    assert all(fields[name].fits(each.shape[1:]) and fields[name].dtype == each.dtype for name, each in BOTH.items())
+
+
+@pytest.mark.filterwarnings("ignore:.*have no image file")
+def test_the_index_counts_the_examples_as_given(tmp_path):
+    poses.blank_images(tmp_path, ["a.jpg", "b.jpg"])
+    names = [f"{name}.jpg" for name in ("gone", "a", "a", "gone", "b", "lost", "a")]
+    parts = [
+        pose.Examples(names[own], None, pose.H36M, WORLD[own], CAMERA, image_dir=tmp_path) for own in np.s_[:4, 4:]
+    ]
+    schedule = Schedule(2, shard=(1, 2), remainder="drop")
+    loader = pose.Loader(parts, schedule, parts[::-1], 8, side=8, missing_images="drop", reversible=True)
+    assert loader.examples["index"].tolist() == [1, 2, 4, 6]
+    batch = pickle.loads(pickle.dumps(loader.select([0, 3]))).batch(0)
+    assert batch["index"].tolist() == [6] and batch["index_2d"].tolist() == [0, 2, 4, 5]
+    assert_near(pose.uncrop(batch["coords3d_true"], batch, "world"), WORLD[[6]])
+
+
+def test_tensors_of_tensorflow():
+    batch = next(iter(loader_of().dataset()))
+    assert_near(pose.uncrop(tf.Variable(batch["coords3d_true"]), batch, "world"), WORLD)
+    assert_near(pose.uncrop(tf.cast(batch["coords2d_true"], tf.bfloat16), batch), PIXELS, 1)
+
+
+def test_tensors_of_pytorch():
+    pytest.importorskip("torch")
+    batch = next(iter(loader_of().torch()))
+    assert_near(pose.uncrop(batch["coords3d_true"].requires_grad_(), batch, "camera"), SEEN)
+
+
+def test_root_relative_joints_are_only_rotated():
+    relative = TRUE_3D - TRUE_3D[:, :1]
+    assert_near(pose.uncrop(relative, BATCH, "camera"), SEEN - SEEN[:, :1])
+    assert_near(pose.uncrop(relative, BATCH, "world", root_relative=True), WORLD - WORLD[:, :1])
+    assert_near(pose.uncrop(relative, BATCH, "world", root_relative=False), WORLD - WORLD[:, :1] + POSITION)
+
+
+def test_joints_behind_the_camera_have_no_pixel():
+    points = TRUE_3D.copy()
+    points[0, 0], points[1, 0] = -points[0, 0], 0
+    assert np.argwhere(np.isnan(pose.uncrop(points, BATCH)[..., 0])).tolist() == [[0, 0], [1, 0]]
+
+
+def test_a_confidence_stays_with_its_joint():
+    scores = np.broadcast_to(np.linspace(0, 1, 17)[:, None], (7, 17, 1))
+    for name, stream, to, expected in (
+        ("coords2d_true", "3d", "image", PIXELS),
+        ("coords3d_true", "3d", "world", WORLD),
+        ("coords2d_true2d", "2d", "image", PIXELS),
+    ):
+        order = BOTH["joint_order" + "_2d" * (stream == "2d")]
+        assert (order != np.arange(17)).any()
+        back = pose.uncrop(np.dstack([BOTH[name], order / 16]), BOTH, to, stream=stream, confidence=True)
+        assert_near(back, np.dstack([expected, scores]))
+
+
+def test_predictions_in_another_joint_set():
+    limbs = pose.H36M.indices(pose.MPII_LIMBS)
+    assert_near(pose.uncrop(TRUE_3D[:, limbs], BATCH, "world", joints=pose.MPII_LIMBS), WORLD[:, limbs])
+    back = pose.uncrop(BOTH["coords2d_true2d"][:, limbs], BOTH, stream="2d", joints=list(pose.MPII_LIMBS))
+    assert_near(back, PIXELS[:, limbs])
+
+
+def test_after_map_and_mix():
+    doubled = loader_of().map(lambda example: example | {"twice": 2 * example["coords3d_true"]})
+    batch = doubled.views(2).batch(0)
+    assert_near(pose.average_views([each / 2 for each in of_views("twice", batch, 2)], batch, "world"), WORLD)
+    mixed = tfpipe.mix([(loader_of(SOLID[:3]), 2), (loader_of(SOLID[3:]), 3)], Schedule(5, shuffle=True, epochs=3))
+    labels = pose.gather_labels(mixed)
+    assert_near(pose.uncrop(labels["coords2d_true"], mixed), PIXELS[labels["index"] + [0, 0, 3, 3, 3] * 3])
+
+
+@pytest.mark.parametrize(
+    ("predicted", "batch", "options", "message"),
+    [
+        (TRUE_2D, BOTH, {}, "fit both streams"),
+        (TRUE_3D, BOTH, {}, "fit both streams"),
+        (TRUE_2D, BATCH, {"stream": "2d"}, "stream='2d' is not allowed"),
+        (TRUE_2D, BATCH, {"to": "world"}, "have no depth"),
+        (TRUE_2D, BATCH, {"to": "original"}, "to='original'"),
+        (TRUE_2D, BATCH, {"view": 2}, r"loader.views\(n\)"),
+        (TRUE_2D, VIEWS, {"view": 0}, "view=0"),
+        (TRUE_2D[:, :12], BATCH, {}, "7 rows of 12 joints.* 7 rows of 17.*joints="),
+        (TRUE_2D.reshape(7, -1), BATCH, {}, r"not \[7, 34\]"),
+        ({"a": TRUE_2D}, BATCH, {}, "choose one of 'a'"),
+        (TRUE_3D, BOTH, {"stream": "2d"}, "no cameras.*confidence=True"),
+        (np.dstack([TRUE_2D, np.full((7, 17), 0.9)]), BATCH, {"to": "camera"}, "from 0 to 1.*confidence=True"),
+        (TRUE_3D - TRUE_3D[:, :1], BATCH, {}, "seem to be relative"),
+        (TRUE_3D - TRUE_3D.mean(axis=1, keepdims=True), BATCH, {"to": "world"}, "seem to be relative"),
+        (TRUE_3D, BATCH, {"root_relative": True}, "no place in the image"),
+        (TRUE_2D, loader_of(reversible=False).batch(0), {}, "reversible=True"),
+        (TRUE_2D, loader_of(as_supervised=True).batch(0), {}, "Pass the dataset itself"),
+        (TRUE_2D, {name: BATCH[name] for name in BATCH if name != "inv_intrinsics"}, {}, "lost its field 'inv_int"),
+        (TRUE_2D, loader_of(), {}, "epochs=1"),
+        (TRUE_2D, loader_of(schedule=Schedule(7, epochs=np.inf), augment=None), {}, "endless"),
+        (TRUE_2D, "batch", {}, "no loader behind it"),
+    ],
+)
+def test_what_cannot_be_mapped_back_is_refused(predicted, batch, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        pose.uncrop(predicted, batch, **options)
+
+
+def test_other_units_get_a_warning():
+    with pytest.warns(DataWarning, match="fractions of the crop"):
+        pose.uncrop(TRUE_2D / 256, BATCH)
+    with pytest.warns(DataWarning, match="millimetres"):
+        pose.uncrop(TRUE_3D / 1000, BATCH, "world")
+
+
+def test_the_mean_of_true_views_is_true():
+    assert len({order.tobytes() for order in of_views("joint_order")}) == 3
+    assert_near(pose.average_views(of_views("coords3d_true"), VIEWS, "camera"), SEEN)
+    assert_near(pose.average_views(of_views("coords2d_true"), VIEWS), PIXELS)
+    flat, both = loader_of(FLAT).views(3).batch(0), loader_of(second=FLAT).views(3).batch(0)
+    assert_near(pose.average_views(of_views("coords2d_true2d", flat), flat), PIXELS)
+    assert_near(pose.average_views(of_views("coords2d_true", both), both), PIXELS)
+
+
+def test_3d_views_are_projected_before_they_are_averaged():
+    """Each view puts the body 1, 2 or 3 times as far to the side and away. Their mean in space has another pixel."""
+    moves = [np.array([300, 1000, 0]) * times for times in (1, 2, 3)]
+    turns = of_views("rot_to_world")
+    views = [
+        each + (move @ turn)[:, None] for each, move, turn in zip(of_views("coords3d_true"), moves, turns, strict=True)
+    ]
+    assert_near(pose.average_views(views, VIEWS, "world"), WORLD + moves[1])
+    assert_near(
+        pose.average_views(views, VIEWS), np.mean([poses.project(WORLD + move, LENS) for move in moves], axis=0)
+    )
+
+
+def test_weights_follow_their_views_joints():
+    """Only the second view is wrong, by being 1.1 times as far."""
+    views = [each * factor for each, factor in zip(of_views("coords3d_true"), (1, 1.1, 1), strict=True)]
+    assert_near(pose.average_views(views, VIEWS, "camera", weights=[1, np.full(7, 2), 1]), SEEN * 1.05)
+    left_wrist, expected = pose.H36M.index("lwri"), SEEN.copy()
+    expected[:, left_wrist] *= 1.05
+    weights = [1, VIEWS["joint_order_2"] == left_wrist, 0]
+    assert_near(pose.average_views(views, VIEWS, "camera", weights=weights), expected)
+
+
+def test_a_view_without_a_joint_is_left_out():
+    views = [each.copy() for each in of_views("coords3d_true")]
+    views[1][:], views[0][0, 0], views[2][0, 0] = np.nan, np.nan, np.nan
+    expected = WORLD.copy()
+    expected[0, 0] = np.nan
+    assert_near(pose.average_views(views, VIEWS, "world"), expected)
+
+
+@pytest.mark.parametrize(
+    ("predictions", "batch", "options", "message"),
+    [
+        ([TRUE_2D] * 2, VIEWS, {}, "2 predictions.* has 3"),
+        ([TRUE_2D] * 3, VIEWS, {"weights": [1, 1]}, "2 weights"),
+        ([TRUE_2D] * 3, VIEWS, {"weights": [1, -1, 1]}, "at least 0"),
+        ([TRUE_2D] * 3, VIEWS, {"weights": [np.ones(17)] * 3}, r"These are \[17\]"),
+        ([TRUE_2D, TRUE_2D, TRUE_3D], VIEWS, {}, "one shape"),
+        (np.stack([TRUE_2D] * 3), VIEWS, {}, "must be a list"),
+        ([TRUE_2D] * 2, tfpipe.pair(loader_of(), loader_of().select(slice(1)), 7).batch(0), {}, "other examples"),
+    ],
+)
+def test_views_that_cannot_be_averaged_are_refused(predictions, batch, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        pose.average_views(predictions, batch, **options)
+
+
+def test_views_from_random_cameras_meet_only_in_the_world(tmp_path):
+    source = motion.Bvh(datasets.write_folder(tmp_path, {"a.bvh": motions.dance(0, 7)}), scale=0.01)
+    batch = loader_of(pose.MotionViews(source), augment=None).views(3).batch(0)
+    views = of_views("coords3d_true", batch)
+    assert_near(pose.average_views(views, batch, "world"), motion.clips(source)[0].positions * 1000)
+    with pytest.raises(ValueError, match="camera of its own"):
+        pose.average_views(views, batch, "camera")
+
+
+def test_keras_predictions_for_a_whole_dataset():
+    schedule = Schedule(3, shuffle=True, epochs=1, remainder="pad")
+    dataset = loader_of(schedule=schedule, as_supervised=True, inputs="coords2d_true").dataset()
+    predicted = keras.Sequential([keras.Input((17, 2)), keras.layers.Identity()]).predict(dataset, verbose=0)
+    labels = pose.gather_labels(dataset)
+    assert sorted(labels["index"][labels["weight"] > 0]) == list(range(7)) and len(predicted) == 9
+    assert_near(pose.uncrop(predicted, dataset), PIXELS[labels["index"]])
+
+
+def test_gathering_opens_no_image():
+    examples = pose.Examples(["gone.jpg"] * 7, None, pose.H36M, WORLD, CAMERA)
+    loader = loader_of(examples, examples, Schedule(4, epochs=1), images=True, missing_images="unchecked").views(2)
+    assert loader.fields.keys() - pose.gather_labels(loader).keys() == {"x", "x_2", "x_2d"}
+
+
+def test_a_map_still_sees_the_images_when_labels_are_gathered(tmp_path):
+    poses.blank_images(tmp_path, ["a.jpg"])
+    examples = pose.Examples([tmp_path / "a.jpg"], [[9, 9, 50, 50]], ["a"])
+    loader = pose.Loader(examples, Schedule(1), side=8, dtype="uint8").map(lambda row: {"mean": row["x_2d"].mean()})
+    assert pose.gather_labels(loader)["mean"].tolist() == [99]
