@@ -49,6 +49,7 @@ def read_coco(path: Path) -> Table:
         bones = np.array(category.get("skeleton") or [], np.int64).reshape(-1, 2)
         return {
             **annotations.image_columns(used),
+            **category_column([people[i].get("category_id", category["id"]) for i in kept]),
             "boxes": boxes[kept],
             "coords2d": pixels[kept],
             "joint_names": annotations.texts(names),
@@ -68,6 +69,12 @@ def _well_formed(people: list[_Record], joints: int, files: Container[str]) -> t
     if odd and len(odd) >= len(good):
         raise Malformed(f"annotation {odd[0].get('id')} needs {3 * joints} keypoint values and a listed image")
     return good, odd
+
+
+def category_column(given: list[Any]) -> Table:
+    """`CocoResults` writes these back, so every reader of COCO's records gives them, if all are whole numbers."""
+    ids = np.array(given)
+    return {"category_ids": ids.astype(np.int64)} if ids.dtype.kind == "i" else {}
 
 
 def read_mpii(path: Path) -> Table:

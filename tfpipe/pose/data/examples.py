@@ -36,6 +36,7 @@ _PER_EXAMPLE = (
     "image_sizes",
     "image_ids",
     "box_scores",
+    "category_ids",
 )
 
 
@@ -61,6 +62,7 @@ class Examples(PoseSource):
         tracks: N numbers or names, the same for the examples that show one person in one video.
         image_sizes: `(height, width)` as annotated, one for all or `[N, 2]`. 0 is unknown.
         image_ids, box_scores: N of COCO's image ids, and of a person detector's scores, for `CocoResults`.
+        category_ids: N of COCO's category ids, for the same.
     """
 
     subjects: Any = None
@@ -89,6 +91,7 @@ class Examples(PoseSource):
         image_sizes: Any = None,
         image_ids: Any = None,
         box_scores: Any = None,
+        category_ids: Any = None,
         _reprojection_errors: np.ndarray | None = None,
     ) -> None:
         self.joints = as_joint_set(joint_names)
@@ -110,6 +113,7 @@ class Examples(PoseSource):
         self.image_sizes = _image_sizes(image_sizes, count)
         self.image_ids = _numbers("image_ids", image_ids, count, np.int64)
         self.box_scores = _numbers("box_scores", box_scores, count, np.float64)
+        self.category_ids = _numbers("category_ids", category_ids, count, np.int64)
         self.image_dir = os.fsencode(_files.expand_user(image_dir, "image_dir"))
         self._masks = pack(masks, count, os.fsdecode(self.image_dir))
         self.boxes = np.full((count, 4), np.nan) if boxes is None else np.array(boxes, np.float64)

@@ -30,7 +30,7 @@ Subjects = Collection[int] | None
 _VERSION = 5
 _BODY_MILLIMETRES = 50, 20_000
 _COLUMNS = ("coords3d", "coords2d", "camera_ids", "activity_names", "scene_names")
-_COLUMNS += ("frames", "tracks", "image_sizes", "image_ids")
+_COLUMNS += ("frames", "tracks", "image_sizes", "image_ids", "category_ids")
 
 
 def read_coco(path: FilePath, image_dir: FilePath | None = None, *, cache_dir: FilePath | None = None) -> Examples:
