@@ -227,7 +227,7 @@ def test_keypoints_alone_load_for_inference():
     examples = filmed(range(4))
     points = examples.pixels(np.arange(4))
     batch = everything(pose.Examples(None, None, NAMES, coords2d=points, frames=range(4), image_sizes=(500, 1000)))
-    assert_array_equal(batch["keypoints"], everything(examples)["keypoints"])
+    assert_allclose(batch["keypoints"], everything(examples)["keypoints"], atol=1e-6)
     assert "coords3d_true" not in batch
 
 

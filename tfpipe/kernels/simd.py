@@ -15,8 +15,8 @@ def _element(context: Any, builder: Any, array_type: Any, array: Any, index: Any
     return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
 
 
-def _store_past_the_cache(builder: Any, values: Any, target: Any) -> None:
-    store = builder.store(values, target, align=LINE_BYTES)
+def _store_past_the_cache(builder: Any, values: Any, target: Any, align: int = LINE_BYTES) -> None:
+    store = builder.store(values, target, align=align)
     store.set_metadata("nontemporal", builder.module.add_metadata([_INT32(1)]))
 
 
@@ -102,6 +102,17 @@ def stream_line(_: Any, out: Any, at: Any, values: Any, start: Any) -> Any:
 
 
 @intrinsic
+def stream_word(_: Any, out: Any, at: Any, value: Any) -> Any:
+    """Sets a uint64 past the cache. It is fast for words in a row, which the processor joins into whole lines."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        _store_past_the_cache(builder, arguments[2], _element(context, builder, out, *arguments[:2]), align=8)
+        return context.get_dummy_value()
+
+    return types.void(out, types.intp, types.uint64), generate
+
+
+@intrinsic
 def load_pair(_: Any, array: Any, index: Any) -> Any:
     """Returns two neighbours in the flattened array. LLVM would make slower vector gathers of two loads."""
 
@@ -142,7 +153,7 @@ def rarely(_: Any, condition: Any) -> Any:
 
 @intrinsic
 def fence(_: Any) -> Any:
-    """Makes the stores of `drain_line` and `stream_line` visible to other threads."""
+    """Makes the stores that went past the cache visible to other threads."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         builder.fence("seq_cst")

@@ -21,11 +21,10 @@ from tfpipe.pose.data.source import PoseSource, Records, boxes_around, repeated
 from tfpipe.pose.joints import SMPL22, JointSet, short_name
 
 MILLIMETRES = 1000
-# A square image of 1,000 pixels. A crop has a camera of its own, so only windows depend on these numbers.
-_FOCAL, _CENTRE = 1000.0, 500.0
-NORMALISED_FOCAL = _FOCAL / _CENTRE
+# In pixels. A crop has a camera of its own, so only windows depend on these numbers.
+_FOCAL, IMAGE_SIDE = 1000.0, 1000
 # In radians, and a little less than the image holds.
-_HALF_VIEW = np.arctan(0.98 / NORMALISED_FOCAL)
+_HALF_VIEW = np.arctan(0.49 * IMAGE_SIDE / _FOCAL)
 # Many exporters name a joint after the bone that starts there, so that LeftArm is the shoulder.
 _BY_BONE = {
     "upleg": "hip",
@@ -110,7 +109,7 @@ class MotionViews(PoseSource):
         radii = np.fmax.reduce(np.linalg.norm(world - centres[:, None], axis=2), axis=1)
         seen = self._cameras(centres, 1.5 * radii, self._seeds(ids, seeds))
         table, boxes, no_masks = self.table(ids), boxes_around(seen.project(world)), repeated(b"", len(ids))
-        labels, sizes = (table["activity_name"], table["scene_name"]), np.full((len(ids), 2), 2 * _CENTRE, np.int32)
+        labels, sizes = (table["activity_name"], table["scene_name"]), np.full((len(ids), 2), IMAGE_SIDE, np.int32)
         return Records(table["id"], boxes, world, seen, no_masks, *labels, sizes)
 
     def world(self, ids: np.ndarray) -> np.ndarray:
@@ -154,7 +153,7 @@ class MotionViews(PoseSource):
         direction = np.stack([level * np.cos(azimuth), level * np.sin(azimuth), np.sin(elevation)], axis=1) @ self._axes
         distance = np.maximum(np.interp(away, (0, 1), self._distance), nearest)
         return Camera(
-            cameras.intrinsics_of(np.full(len(seeds), _FOCAL), _CENTRE),
+            cameras.intrinsics_of(np.full(len(seeds), _FOCAL), IMAGE_SIDE / 2),
             cameras.look_along(-direction, self._axes[2]),
             centres + distance[:, None] * direction,
             up=self._axes[2],

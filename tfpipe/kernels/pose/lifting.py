@@ -2,117 +2,124 @@
 
 The kernels share these arguments:
 
-    places: int64 `[R]`, the rows of the batch to fill.
     flipped: bool, which rows are mirrored.
     columns: int64 `[2, K]`: the stored joint behind each of the batch's, or -1, without and with a flip.
+    places: int64 `[R]`, the rows of the batch to fill.
+    out, mask: the batch's keypoints, float32 `[B, T, K, 2]`, and bool `[B, T, K]`, which of them are known.
 """
 
 import numpy as np
 
 from tfpipe._jit import inlined, jit
 from tfpipe.kernels.buffers import read_only
-from tfpipe.kernels.simd import LINE_BYTES, copy, fence, line_cells, prefetch, stream_line
+from tfpipe.kernels.pose.cameras import distort
+from tfpipe.kernels.simd import LINE_BYTES, copy, fence, prefetch, rarely, stream_word
 
 # A point's two float32 move as one word, in which this is the sign of x.
 _SIGN_OF_X = np.array([-0.0, 0.0], np.float32).view(np.uint64)[0]
+_LINE = LINE_BYTES // 8
 _index = np.uint64
 
 
-def gather_points(
+def gather(
     points: np.ndarray,
+    known: np.ndarray | None,
     windows: np.ndarray,
     spacing: int,
     flipped: np.ndarray,
     mirror: np.ndarray,
     places: np.ndarray,
     out: np.ndarray,
+    mask: np.ndarray,
 ) -> None:
-    """Copies windows of float32 `[N, K, 2]` into `[B, T, K, 2]`. A flip negates x and reorders the joints.
+    """Copies windows of float32 `[N, K, 2]`. A flip negates x, and puts the joints in the order `mirror`.
 
     Args:
+        known: bool `[2, N, K]`, the mask without and with a flip, or None if all points are known.
         windows: int64 `[R, 3]`: a window's first frame, and the first frame and the end that it is clamped to.
     """
-    words, out = (each.view(np.uint64)[..., 0] for each in (points, out))
-    _gather(read_only(words), windows, spacing, flipped, mirror.astype(np.uint64), _SIGN_OF_X, places, out)
-
-
-def gather_masks(masks: np.ndarray, windows: np.ndarray, spacing: int, places: np.ndarray, out: np.ndarray) -> None:
-    """Like `gather_points`, for bool `[N, K]` and without flips."""
-    none, order = np.zeros(len(places), np.bool_), np.arange(masks.shape[1], dtype=np.uint64)
-    _gather(read_only(masks.view(np.uint8)), windows, spacing, none, order, np.uint8(0), places, out.view(np.uint8))
+    _check(places, out, mask, len(mirror), len(windows), len(flipped))
+    _, first, end = windows.T
+    fits = points.shape[1:] == out.shape[2:] and (known is None or known.shape == (2, *points.shape[:2]))
+    if not (fits and ((first >= 0) & (first < end) & (end <= len(points))).all()):
+        raise IndexError("A window lies outside its store.")
+    orders = np.arange(len(mirror), dtype=np.uint64)[np.stack([np.arange(len(mirror)), mirror])]
+    words, flags = points.view(np.uint64).ravel(), np.zeros(0, np.bool_) if known is None else known.ravel()
+    outputs = out.view(np.uint64).reshape(mask.shape), mask.view(np.uint8)
+    _gather(read_only(words), read_only(flags.view(np.uint8)), windows, spacing, flipped, orders, places, *outputs)
 
 
 @jit
 def _gather(
-    values: np.ndarray,
+    points: np.ndarray,
+    known: np.ndarray,
     windows: np.ndarray,
     spacing: int,
     flipped: np.ndarray,
-    mirror: np.ndarray,
-    sign: np.unsignedinteger,
+    orders: np.ndarray,
     places: np.ndarray,
     out: np.ndarray,
+    mask: np.ndarray,
 ) -> None:
-    rows, width, size = out.shape
-    if values.shape[1] != size or len(mirror) != size or mirror.max() >= size:
-        raise IndexError("The joints do not fit the batch.")
+    """Memory is the limit, so each word goes straight past the cache, while the next window is fetched."""
+    _, width, size = out.shape
+    ones = np.empty(width * size, np.uint8)
+    for i in range(len(ones)):
+        ones[i] = 1
     for row in range(len(places)):
-        if not (0 <= windows[row, 1] < windows[row, 2] <= len(values) and 0 <= places[row] < rows):
-            raise IndexError("A window lies outside its store.")
-    source, target, scratch = values.reshape(-1), out.reshape(-1), np.empty(width * size, out.dtype)
-    for row in range(len(places)):
-        start, first, end = windows[row, 0], windows[row, 1], windows[row, 2]
-        following = windows[min(row + 1, len(places) - 1), 0] * size
-        if not flipped[row] and spacing == 1 and first <= start <= end - width:
-            _stream(target, places[row] * width * size, source, start * size, width * size, source, following)
-            continue
+        start, first, end, side = windows[row, 0], windows[row, 1], windows[row, 2], np.int64(flipped[row])
+        following, at = windows[min(row + 1, len(places) - 1), 0], places[row] * width * size
+        order, sign = orders[side], _SIGN_OF_X * np.uint64(side)
         for step in range(width):
             frame = min(max(start + step * spacing, first), end - 1) * size
-            if flipped[row]:
-                for joint in range(size):
-                    scratch[_index(step * size + joint)] = source[_index(frame) + mirror[joint]] ^ sign
-            else:
-                copy(scratch, step * size, source, frame, size)
-        _stream(target, places[row] * width * size, scratch, 0, width * size, source, following)
+            for word in range(0, size, _LINE):
+                prefetch(points, (following + step * spacing) * size + word)
+            for joint in range(size):
+                stream_word(out, at + step * size + joint, points[_index(frame) + order[joint]] ^ sign)
+        if not len(known):
+            copy(mask, at, ones, 0, width * size)
+        elif spacing == 1 and first <= start <= end - width:
+            copy(mask, at, known, side * len(points) + start * size, width * size)
+        else:
+            for step in range(width):
+                frame = min(max(start + step * spacing, first), end - 1) * size
+                copy(mask, at + step * size, known, side * len(points) + frame, size)
     fence()
 
 
-@inlined
-def _stream(
-    out: np.ndarray, at: int, values: np.ndarray, start: int, count: int, later: np.ndarray, ahead: int
-) -> None:
-    """Copies past the cache, which a batch would only flush. Meanwhile it fetches as much from `later[ahead]` on."""
-    line = line_cells(out)
-    head = min(np.int64(-(out.ctypes.data + at * out.itemsize) % LINE_BYTES) // out.itemsize, count)
-    tail = count - (count - head) % line
-    copy(out, at, values, start, head)
-    for offset in range(head, tail, line):
-        prefetch(later, ahead + offset)
-        stream_line(out, at + offset, values, start + offset)
-    copy(out, at + tail, values, start + tail, count - tail)
-
-
-@jit
-def extents(values: np.ndarray, offsets: np.ndarray, size: int) -> np.ndarray:
-    """Returns float32 `[R, 2, size]`: each column's least and greatest value in a window, leaving out NaN.
+def extents(values: np.ndarray, offsets: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each column's least and greatest value in each window, as float32 `[R, size]`. NaN is left out.
 
     Args:
-        values, offsets: frames of `size` float32, and int64 `[R, T]`, where each window's begin.
+        values, offsets: frames of `size` float32, and int64 `[R, T]`, where each window's frames begin.
     """
     _check_frames(values, offsets, size)
-    found = np.empty((len(offsets), 2, size), np.float32)
-    for row in range(len(offsets)):
-        low, high = found[row, 0], found[row, 1]
-        low[:], high[:] = np.inf, -np.inf
-        for offset in offsets[row]:
-            frame = values[offset : offset + size]
-            for i in range(size):
-                low[i] = frame[i] if frame[i] < low[i] else low[i]
-                high[i] = frame[i] if frame[i] > high[i] else high[i]
-    return found
+    lows, highs = (np.full((len(offsets), size), each, np.float32) for each in (np.inf, -np.inf))
+    _extents(read_only(values), offsets, lows, highs)
+    return lows, highs
 
 
 @jit
+def _extents(values: np.ndarray, offsets: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> None:
+    size = lows.shape[1]
+    for row in range(len(offsets)):
+        low, high = lows[row], highs[row]
+        for step in range(offsets.shape[1]):
+            _fetch_next(values, offsets, row, step, size)
+            frame = _index(offsets[row, step])
+            for i in range(size):
+                low[i] = np.fmin(low[i], values[frame + _index(i)])
+            for i in range(size):
+                high[i] = np.fmax(high[i], values[frame + _index(i)])
+
+
+@inlined
+def _fetch_next(values: np.ndarray, offsets: np.ndarray, row: int, step: int, size: int) -> None:
+    """Asks for this step of the next window, whose place the processor cannot guess."""
+    for value in range(0, size, LINE_BYTES // 4):
+        prefetch(values, offsets[min(row + 1, len(offsets) - 1), step] + value)
+
+
 def project(
     values: np.ndarray,
     offsets: np.ndarray,
@@ -124,46 +131,78 @@ def project(
     out: np.ndarray,
     mask: np.ndarray,
 ) -> None:
-    """Fills `[B, T, K, 2]` and `[B, T, K]` with windows of 3D points, given as in `extents`.
+    """Projects windows of 3D points, which are given as in `extents`. A point that is not in front is unknown.
 
     Args:
-        cameras: float32 `[R, 4, 3]`: a position, and the matrix that takes a point from there to (u z, v z, z).
+        cameras: `[R, 23]`: each window's position, rotation and lens, and the top two rows of its intrinsics.
     """
+    _check(places, out, mask, columns.shape[1], len(offsets), len(cameras), len(flipped))
     _check_frames(values, offsets, size)
-    if out.shape[1:] != (offsets.shape[1], columns.shape[1], 2) or mask.shape != out.shape[:3]:
-        raise IndexError("The windows do not fit the batch.")
-    if 3 * columns.max() >= size or places.min() < 0 or places.max() >= len(out):
-        raise IndexError("A joint or a row does not exist.")
-    zero, sign = np.float32(0), np.array([1, -1], np.float32)
-    for row in range(len(places)):
-        side, points, known = int(flipped[row]), out[places[row]], mask[places[row]]
-        (px, py, pz), (ax, ay, az), (bx, by, bz), (cx, cy, cz) = cameras[row]
-        ax, ay, az = ax * sign[side], ay * sign[side], az * sign[side]
-        for step in range(offsets.shape[1]):
-            for joint in range(columns.shape[1]):
-                at = offsets[row, step] + 3 * max(columns[side, joint], 0)
-                x, y, z = values[_index(at)] - px, values[_index(at + 1)] - py, values[_index(at + 2)] - pz
-                depth = cx * x + cy * y + cz * z
-                u, v = (ax * x + ay * y + az * z) / depth, (bx * x + by * y + bz * z) / depth
-                is_known = (columns[side, joint] >= 0) & np.isfinite(u + v)
-                points[step, joint, 0], points[step, joint, 1] = (u, v) if is_known else (zero, zero)
-                known[step, joint] = is_known
+    if offsets.shape[1] != out.shape[1] or cameras.shape[1] != 23 or 3 * columns.max() + 3 > size:
+        raise IndexError("The windows or their cameras do not fit the batch.")
+    cameras, outputs = cameras.astype(np.float32, order="C"), (out.reshape(len(out), -1), mask.reshape(len(out), -1))
+    _project(read_only(values), offsets, size, cameras, flipped, columns, places, *outputs)
 
 
 @jit
+def _project(
+    values: np.ndarray,
+    offsets: np.ndarray,
+    stored: int,
+    cameras: np.ndarray,
+    flipped: np.ndarray,
+    columns: np.ndarray,
+    places: np.ndarray,
+    out: np.ndarray,
+    mask: np.ndarray,
+) -> None:
+    """A window's points are first put in columns of x, y and z, so that the arithmetic runs on vectors."""
+    width, size = offsets.shape[1], columns.shape[1]
+    count, zero, unknown = width * size, np.float32(0), np.float32(np.nan)
+    xs, ys, zs = np.empty(count, np.float32), np.empty(count, np.float32), np.empty(count, np.float32)
+    for row in range(len(places)):
+        side, c, points, known = np.int64(flipped[row]), cameras[row], out[places[row]], mask[places[row]]
+        order = columns[side]
+        for step in range(width):
+            _fetch_next(values, offsets, row, step, stored)
+            frame = offsets[row, step]
+            for joint in range(size):
+                at, i = frame + 3 * order[joint], _index(step * size + joint)
+                if rarely(at < frame):
+                    xs[i] = unknown
+                else:
+                    xs[i], ys[i], zs[i] = values[_index(at)], values[_index(at + 1)], values[_index(at + 2)]
+        sign = np.float32(1 - 2 * side)
+        px, py, pz, ax, ay, az, bx, by, bz = c[0], c[1], c[2], c[3], c[4], c[5], c[6], c[7], c[8]
+        cx, cy, cz, k1, k2, p1, p2, k3 = c[9], c[10], c[11], c[12], c[13], c[14], c[15], c[16]
+        ua, ub, uc, va, vb, vc = sign * c[17], sign * c[18], sign * c[19], c[20], c[21], c[22]
+        for i in range(count):
+            x, y, z = xs[i] - px, ys[i] - py, zs[i] - pz
+            depth = cx * x + cy * y + cz * z
+            a, b = (ax * x + ay * y + az * z) / depth, (bx * x + by * y + bz * z) / depth
+            a, b = distort(a, b, k1, k2, p1, p2, k3)
+            u, v = ua * a + ub * b + uc, va * a + vb * b + vc
+            is_known = (depth > zero) & (abs(u + v) < np.float32(np.inf))
+            points[_index(2 * i)] = u if is_known else zero
+            points[_index(2 * i + 1)] = v if is_known else zero
+            known[i] = is_known
+
+
+def _check(places: np.ndarray, out: np.ndarray, mask: np.ndarray, joints: int, *rows: int) -> None:
+    fits = out.shape == (*mask.shape[:2], joints, 2) == (*mask.shape, 2) and set(rows) == {len(places)}
+    if not (
+        fits and out.flags.c_contiguous and mask.flags.c_contiguous and places.min() >= 0 and places.max() < len(out)
+    ):
+        raise IndexError("The windows do not fit the batch.")
+
+
 def _check_frames(values: np.ndarray, offsets: np.ndarray, size: int) -> None:
     if offsets.min() < 0 or offsets.max() + size > len(values):
         raise IndexError("A frame lies outside its store.")
 
 
-@jit
 def relative(
-    world: np.ndarray,
-    roots: np.ndarray,
-    rotations: np.ndarray,
-    flipped: np.ndarray,
-    columns: np.ndarray,
-    unit: float,
+    world: np.ndarray, roots: np.ndarray, rotations: np.ndarray, flipped: np.ndarray, columns: np.ndarray, unit: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns float32 `[N, K, 3]` along the cameras' axes, about the roots and divided by `unit`, and bool `[N, K]`.
 
@@ -173,17 +212,30 @@ def relative(
     """
     if not len(world) == len(roots) == len(rotations) == len(flipped) or columns.max() >= world.shape[1]:
         raise IndexError("The poses do not fit their cameras or their joints.")
-    out = np.zeros((len(world), columns.shape[1], 3), np.float32)
-    mask = np.zeros((len(world), columns.shape[1]), np.bool_)
+    shape = len(world), columns.shape[1]
+    out, mask = np.zeros((*shape, 3), np.float32), np.zeros(shape, np.bool_)
+    _relative(*map(np.ascontiguousarray, (world, roots, rotations / unit)), flipped, columns, out, mask)
+    return out, mask
+
+
+@jit
+def _relative(
+    world: np.ndarray,
+    roots: np.ndarray,
+    turns: np.ndarray,
+    flipped: np.ndarray,
+    columns: np.ndarray,
+    out: np.ndarray,
+    mask: np.ndarray,
+) -> None:
     for row in range(len(world)):
-        turn, side = rotations[row], int(flipped[row])
+        side = np.int64(flipped[row])
         for joint in range(columns.shape[1]):
             own = columns[side, joint]
             x, y = world[row, own, 0] - roots[row, 0], world[row, own, 1] - roots[row, 1]
             z = world[row, own, 2] - roots[row, 2]
-            if own >= 0 and np.isfinite(x + y + z):
+            if own >= 0 and abs(x + y + z) < np.inf:
                 mask[row, joint] = True
                 for axis in range(3):
-                    scale = -unit if side and axis == 0 else unit
-                    out[row, joint, axis] = (turn[axis, 0] * x + turn[axis, 1] * y + turn[axis, 2] * z) / scale
-    return out, mask
+                    value = turns[row, axis, 0] * x + turns[row, axis, 1] * y + turns[row, axis, 2] * z
+                    out[row, joint, axis] = -value if side and axis == 0 else value

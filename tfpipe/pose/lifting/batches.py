@@ -10,6 +10,7 @@ from tfpipe.core.pipeline import Batcher
 from tfpipe.core.schedule.plan import Step
 from tfpipe.core.schedule.sections import Steps
 from tfpipe.kernels.buffers import BufferPool, check_size
+from tfpipe.kernels.pose import lifting
 from tfpipe.motion.window_index import Rows, Windows
 from tfpipe.pose.augment import Purpose, draw
 from tfpipe.pose.lifting import targets
@@ -85,11 +86,11 @@ class WindowBatches:
             flipped = draw(seeds, Purpose.FLIP, 1)[0] < self.flip
         rows = self.rows(step)
         if len(self.parts) == 1:
-            return self._fill_part(self.parts[0], rows, flipped, seeds, Output(points, mask, np.arange(len(seeds))))
+            return self._fill_part(self.parts[0], rows, flipped, seeds, Output(np.arange(len(seeds)), points, mask))
         owners, found = self.part_of_run[rows.clips], []
         for owner in np.unique(owners):
             own = np.flatnonzero(owners == owner)
-            out = Output(points, mask, own)
+            out = Output(own, points, mask)
             found.append(self._fill_part(self.parts[owner], rows.take(own), flipped[own], seeds[own], out))
         order = owners.argsort(kind="stable").argsort()
         return {name: np.concatenate([each[name] for each in found])[order] for name in found[0]}
@@ -105,15 +106,17 @@ class WindowBatches:
         if footage.source.is_3d:
             world, cameras = footage.poses(ids, made)
             roots = world[:, part.root].mean(axis=1)
-            found |= targets.joint_fields(world, roots, cameras, flipped, part.columns)
+            unit = targets.MILLIMETRES_PER_UNIT
+            coords, known = lifting.relative(world, roots, cameras.rotation, flipped, part.columns, unit)
+            found |= {"coords3d_true": coords, "joint_validity_mask": known}
             if wanted.bounds:
                 # A repeated frame is no target, or the last of each run would count many times.
-                found["joint_validity_mask"][(frames != wanted._replace(bounds=None).frames(spacing)).ravel()] = False
+                known[(frames != wanted._replace(bounds=None).frames(spacing)).ravel()] = False
             if "cam_loc" in self.target_fields:
                 found |= targets.camera_fields(cameras, roots, flipped)
         batch = {
             name: np.ascontiguousarray(found[name], field.dtype).reshape(len(ids), *field.shape)
             for name, field in self.target_fields.items()
         }
-        unit = np.full(len(ids), targets.MILLIMETRES_PER_UNIT, np.float32)
-        return batch | footage.labels(ids[:, 0]) | {"millimetres_per_unit": unit}
+        units = np.full(len(ids), targets.MILLIMETRES_PER_UNIT, np.float32)
+        return batch | footage.labels(ids[:, 0]) | {"millimetres_per_unit": units}

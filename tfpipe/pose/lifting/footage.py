@@ -2,6 +2,7 @@
 
 import abc
 import warnings
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,11 +25,11 @@ _CHUNK = 1 << 12
 
 
 class Output(NamedTuple):
-    """A batch's `keypoints` and their mask, and the rows of them to fill."""
+    """The rows to fill, and a batch's `keypoints` and their mask."""
 
+    places: np.ndarray
     points: np.ndarray
     mask: np.ndarray
-    places: np.ndarray
 
 
 class Footage(abc.ABC):
@@ -74,29 +75,24 @@ class Videos(Footage):
                 "Keypoints are normalised by their image's size, which these examples lack: give "
                 "pose.Examples(..., image_sizes=(height, width))."
             )
-        self._points = np.zeros((len(examples), len(mirror), 2), np.float32)
-        known = np.zeros(self._points.shape[:2], np.bool_)
+        self._columns = joint_columns(columns, np.arange(len(columns)), mirror)
+        self._points = np.empty((len(examples), len(mirror), 2), np.float32)
+        # Masks are small enough to keep mirrored as well.
+        known = np.empty((2, *self._points.shape[:2]), np.bool_)
 
         def normalise(start: int) -> None:
             some = slice(start, start + _CHUNK)
-            ids = self.runs.order[some]
-            pixels = examples.detected(ids) if detections else examples.pixels(ids)
-            height, width = examples.image_sizes[ids].T[..., None].astype(np.float64)
-            x, y = (2 * pixels[..., 0] - width) / width, (2 * pixels[..., 1] - height) / width
-            known[some, columns] = valid = np.isfinite(x + y)
-            self._points[some, columns, 0], self._points[some, columns, 1] = (
-                np.where(valid, x, 0),
-                np.where(valid, y, 0),
-            )
+            self._normalise(self.runs.order[some], detections, self._points[some], known[0, some])
 
         starts = range(0, len(examples), _CHUNK)
         for _ in progress("Normalising keypoints", ordered_map(normalise, starts), len(starts), unit=" chunks"):
             pass
-        self.missing = known.size - np.count_nonzero(known)
-        if self.missing == known.size:
+        self.missing = known[0].size - np.count_nonzero(known[0])
+        if self.missing == known[0].size:
             raise ValueError("These examples have no keypoint to lift. Add with_detections, and set detections=True.")
-        # Masks are small enough to keep mirrored as well, after the others.
-        self._known = np.concatenate([known, known[:, mirror]]) if self.missing else None
+        if self.missing:
+            known[1] = known[0].take(mirror, axis=1)
+        self._known = known if self.missing else None
         if not detections and examples.detections_differ:
             warnings.warn(
                 "These examples have detections, which are unused: the keypoints are the 3D joints' projections. Set "
@@ -105,14 +101,25 @@ class Videos(Footage):
                 stacklevel=4,
             )
 
+    def _normalise(self, ids: np.ndarray, detections: bool, out: np.ndarray, known: np.ndarray) -> None:
+        examples, rows = self.source, np.arange(len(ids))
+        sizes = examples.image_sizes[ids]
+        if detections or not examples.is_3d:
+            pixels = (examples.detected(ids) if detections else examples.pixels(ids))[:, self._columns[0]]
+            out[:] = (2 * pixels - sizes[:, None, ::-1]) / sizes[:, None, 1:]
+            known[:] = np.isfinite(out[..., 0] + out[..., 1]) & (self._columns[0] >= 0)
+            out[~known] = 0
+            return
+        cameras, size = examples.cameras[examples.camera_ids[ids]], 3 * len(examples.joints)
+        # The kernel's float32 would be too coarse far from the world's origin.
+        values = (examples.coords3d[ids] - cameras.position[:, None]).astype(np.float32).ravel()
+        table, unflipped = _camera_table(cameras, np.zeros((len(ids), 3)), sizes), np.zeros(len(ids), np.bool_)
+        outputs = rows, out[:, None], known[:, None]
+        lifting.project(values, size * rows[:, None], size, table, unflipped, self._columns, *outputs)
+
     def fill(self, rows: Rows, flipped: np.ndarray, seeds: np.ndarray, out: Output) -> None:
         windows = np.stack([rows.starts, *(rows.bounds or ())], axis=1)
-        lifting.gather_points(self._points, windows, self._spacing, flipped, self._mirror, out.places, out.points)
-        if self._known is not None:
-            windows += flipped[:, None] * len(self._points)
-            lifting.gather_masks(self._known, windows, self._spacing, out.places, out.mask)
-        else:
-            out.mask[out.places if len(out.places) < len(out.mask) else ...] = True
+        lifting.gather(self._points, self._known, windows, self._spacing, flipped, self._mirror, *out)
 
     def poses(self, ids: np.ndarray, made: Camera | None) -> tuple[np.ndarray, Camera]:
         examples, ids = self.source, ids.ravel()
@@ -122,8 +129,10 @@ class Videos(Footage):
     def labels(self, ids: np.ndarray) -> dict[str, np.ndarray]:
         texts = {"activity_name": self.source.activity_names, "scene_name": self.source.scene_names}
         store_file.check(*texts.values())
-        unknown = repeated(b"unknown", len(ids))
-        return {name: unknown if column is None else column[ids].astype(object) for name, column in texts.items()}
+        return {
+            name: repeated(b"unknown", len(ids)) if column is None else column[ids].astype(object)
+            for name, column in texts.items()
+        }
 
 
 class Staged(Footage):
@@ -134,22 +143,20 @@ class Staged(Footage):
     def __init__(self, views: MotionViews, window: Window, columns: np.ndarray, mirror: np.ndarray) -> None:
         self.source, self._window = views, window
         self.runs = Runs(np.arange(len(views)), views.lengths, np.full(len(views.lengths), views.stride))
-        stored = np.full(len(mirror), -1)
-        stored[columns] = views.stored_joints
-        self._columns = np.stack([stored, stored[mirror]])
+        self._columns = joint_columns(columns, views.stored_joints, mirror)
         self.missing = (len(mirror) - len(columns)) * len(views)
 
     def fill(self, rows: Rows, flipped: np.ndarray, seeds: np.ndarray, out: Output) -> Camera:
         views, frames = self.source, rows.frames(self._window.spacing)
         values, offsets, size = views.stored(frames)
-        corners = lifting.extents(values, offsets, size).reshape(len(frames), 2, -1, 3)[:, :, views.stored_joints]
-        low, high = corners[:, 0].min(axis=1), corners[:, 1].max(axis=1)
+        lows, highs = (each.reshape(len(frames), -1, 3) for each in lifting.extents(values, offsets, size))
+        low, high = lows[:, views.stored_joints].min(axis=1), highs[:, views.stored_joints].max(axis=1)
         # A window without any known joint still needs a camera.
         low, high = np.where(np.isfinite([low, high]).all(axis=0), [low, high], 0) * motion_views.MILLIMETRES
         made = views.cameras_seeing(low, high, rows.starts + self._window.lead, seeds)
-        matrices = made.rotation * np.reshape([motion_views.NORMALISED_FOCAL] * 2 + [1], (3, 1))
-        table = np.concatenate([made.position[:, None] / motion_views.MILLIMETRES, matrices], axis=1, dtype=np.float32)
-        lifting.project(values, offsets, size, table, flipped, self._columns, out.places, out.points, out.mask)
+        sizes = np.full((len(frames), 2), motion_views.IMAGE_SIDE)
+        table = _camera_table(made, made.position / motion_views.MILLIMETRES, sizes)
+        lifting.project(values, offsets, size, table, flipped, self._columns, *out)
         return made
 
     def poses(self, ids: np.ndarray, made: Camera | None) -> tuple[np.ndarray, Camera]:
@@ -158,3 +165,18 @@ class Staged(Footage):
 
     def labels(self, ids: np.ndarray) -> dict[str, np.ndarray]:
         return self.source.labels(ids)
+
+
+def joint_columns(columns: np.ndarray, stored: Sequence[int] | np.ndarray, mirror: np.ndarray) -> np.ndarray:
+    """Returns the kernels' `columns`, for `stored` joints that go to these columns."""
+    found = np.full(len(mirror), -1)
+    found[columns] = stored
+    return np.stack([found, found[mirror]])
+
+
+def _camera_table(cameras: Camera, positions: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Returns the cameras of `lifting.project`, with intrinsics that give normalised points for `(height, width)`."""
+    intrinsics = 2 * cameras.intrinsics[:, :2]
+    intrinsics[..., 2] -= sizes[:, ::-1]
+    parts = positions, cameras.rotation, cameras.distortion, intrinsics / sizes[:, 1:, None]
+    return np.concatenate([part.reshape(len(sizes), -1) for part in parts], axis=1)

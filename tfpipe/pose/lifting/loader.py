@@ -27,7 +27,7 @@ from tfpipe.pose.data.source import PoseSource
 from tfpipe.pose.joints import JointSet
 from tfpipe.pose.lifting import targets as targets_lib
 from tfpipe.pose.lifting.batches import LABELS, Part, WindowBatches
-from tfpipe.pose.lifting.footage import Footage, Staged, Videos
+from tfpipe.pose.lifting.footage import Footage, Staged, Videos, joint_columns
 from tfpipe.pose.motion_views import MotionViews
 from tfpipe.pose.streams import Stream
 
@@ -100,10 +100,9 @@ class WindowLoader(loader.Loader):
         for source, own in zip(sources, seen, strict=True):
             chosen = targets_lib.find_root(source.joints, root, bool(flip)) if has_labels else np.zeros(1, np.int64)
             footage = _footage(source, window, detections, self.keypoint_joints.indices(own), keypoint_mirror)
-            columns = np.full(len(self.joints), -1)
-            columns[self.joints.indices(source.joints)] = np.arange(len(source.joints))
+            columns = joint_columns(self.joints.indices(source.joints), range(len(source.joints)), mirror)
             first_index = sum(len(part.footage.source) for part in parts)
-            parts.append(Part(footage, first_index, chosen, np.stack([columns, columns[mirror]])))
+            parts.append(Part(footage, first_index, chosen, columns))
         index, part_of_run = _index(parts, window, Schedule(1) if stream.counts else schedule)
         plan = _sections(schedule, stream.counts, index, part_of_run) if stream.counts else index.plan
         has_cameras = all(source.is_3d for source in sources)

@@ -7,7 +7,6 @@ import numpy as np
 from tfpipe import _options
 from tfpipe.core.fields import INDEX, Batch, Field
 from tfpipe.errors import some
-from tfpipe.kernels.pose import lifting
 from tfpipe.pose.camera import Camera
 from tfpipe.pose.joints import JointSet
 
@@ -45,15 +44,6 @@ def fields(
         shapes |= dict.fromkeys(("rot_to_world", "orig_intrinsics"), Field((3, 3))) | {"orig_distortion": Field((5,))}
         shapes |= dict.fromkeys(("cam_loc", "cam_loc_residual"), Field((3,)))
     return {name: Field((*steps, *field.shape), field.dtype) for name, field in shapes.items()}
-
-
-def joint_fields(
-    world: np.ndarray, roots: np.ndarray, cameras: Camera, flipped: np.ndarray, columns: np.ndarray
-) -> Batch:
-    """The arguments are those of `lifting.relative`."""
-    rotations = np.array(cameras.rotation, order="C")
-    coords, mask = lifting.relative(world, roots, rotations, flipped, columns, MILLIMETRES_PER_UNIT)
-    return {"coords3d_true": coords, "joint_validity_mask": mask}
 
 
 def flip_fields(flipped: np.ndarray, mirror: np.ndarray) -> Batch:
