@@ -191,7 +191,7 @@ def test_after_map_and_mix():
         (TRUE_2D, BATCH, {"to": "original"}, "to='original'"),
         (TRUE_2D, BATCH, {"view": 2}, r"loader.views\(n\)"),
         (TRUE_2D, VIEWS, {"view": 0}, "view=0"),
-        (TRUE_2D[:, :12], BATCH, {}, "7 rows of 12 joints.* 7 rows of 17.*joints="),
+        (TRUE_2D[:, :12], BATCH, {}, r"\[7, 12\].* \[7, 17\] in its 3d.*joints="),
         (TRUE_2D.reshape(7, -1), BATCH, {}, r"not \[7, 34\]"),
         ({"a": TRUE_2D}, BATCH, {}, "choose one of 'a'"),
         (TRUE_3D, BOTH, {"stream": "2d"}, "no cameras.*confidence=True"),
@@ -201,7 +201,7 @@ def test_after_map_and_mix():
         (TRUE_3D, BATCH, {"root_relative": True}, "no place in the image"),
         (TRUE_2D, loader_of(reversible=False).batch(0), {}, "reversible=True"),
         (TRUE_2D, loader_of(as_supervised=True).batch(0), {}, "Pass the dataset itself"),
-        (TRUE_2D, {name: BATCH[name] for name in BATCH if name != "inv_intrinsics"}, {}, "lost its field 'inv_int"),
+        (TRUE_2D, {name: BATCH[name] for name in BATCH if name != "inv_intrinsics"}, {}, "lacks the field 'inv_int"),
         (TRUE_2D, loader_of(), {}, "epochs=1"),
         (TRUE_2D, loader_of(schedule=Schedule(7, epochs=np.inf), augment=None), {}, "endless"),
         (TRUE_2D, "batch", {}, "no loader behind it"),
@@ -283,6 +283,41 @@ def test_views_from_random_cameras_meet_only_in_the_world(tmp_path):
     assert_near(pose.average_views(views, batch, "world"), motion.clips(source)[0].positions * 1000)
     with pytest.raises(ValueError, match="camera of its own"):
         pose.average_views(views, batch, "camera")
+
+
+def windows_of(target, examples=None, **options):
+    video = {"frames": range(7), "tracks": [0] * 7, "image_sizes": (240, 340)}
+    given = {"coords3d": WORLD, "cameras": CAMERA} if examples is None else examples
+    examples, window = pose.Examples(None, None, pose.H36M, **given, **video), motion.Window(3, target=target)
+    return pose.WindowLoader(examples, window, Schedule(2, epochs=1), reversible=True, **options)
+
+
+@pytest.mark.parametrize("target", ["middle", "whole"])
+def test_a_windows_targets_land_on_the_annotations(target):
+    labels = pose.gather_labels(windows_of(target, flip="both"))
+    views, index = of_views("coords3d_true", labels, 2), labels["index"]
+    assert not any(name.startswith("keypoints") for name in labels)
+    for to, expected in (("image", PIXELS), ("camera", SEEN), ("world", WORLD)):
+        assert_near(pose.uncrop(views[1], labels, to, view=2), expected[index])
+        assert_near(pose.average_views(views, labels, to, weights=[1, np.ones(len(index))]), expected[index])
+    assert_near(pose.uncrop(views[0], labels, "world", root_relative=True), (WORLD - WORLD[:, :1])[index])
+
+
+def test_a_windows_root_is_not_added_twice():
+    batch = windows_of("middle", flip=1).batch(0)
+    absolute = batch["coords3d_true"] + batch["root_position"][:, None]
+    assert_near(pose.uncrop(absolute, batch, "world", root_relative=False), WORLD[batch["index"]])
+    with pytest.raises(ValueError, match="far from their root"):
+        pose.uncrop(absolute, batch, "world")
+
+
+def test_windows_without_cameras_are_only_mirrored_back():
+    batch = windows_of("middle", {"coords2d": PIXELS}, flip=1).batch(0)
+    relative = (SEEN - SEEN[:, :1])[:2]
+    predicted = relative[:, pose.H36M.mirror] * (-0.001, 0.001, 0.001)
+    assert_near(pose.uncrop(predicted, batch, "camera"), relative)
+    with pytest.raises(ValueError, match="without cameras only with to='camera'"):
+        pose.uncrop(predicted, batch, "world", root_relative=True)
 
 
 def test_keras_predictions_for_a_whole_dataset():

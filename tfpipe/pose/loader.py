@@ -66,6 +66,9 @@ class Loader(loader.Loader):
         `rot_to_orig_cam` and `rot_to_world` `[B, 3, 3]` and `cam_loc` `[B, 3]`; bool `joint_validity_mask` `[B, J]`;
         and the strings `image_path`, `activity_name` and `scene_name`. For the 2D stream: `x_2d`, `coords2d_true2d`,
         `joint_validity_mask2d` and `image_path_2d`. Unknown joints are 0.
+
+    Attributes:
+        joints: the first stream's `JointSet`.
     """
 
     def __init__(
@@ -135,6 +138,7 @@ class Loader(loader.Loader):
             pipeline = mixture.paired(pipeline, other, "")
         if as_supervised:
             pipeline = dataclasses.replace(pipeline, supervise=_for_keras(pipeline, inputs, targets))
+        self.joints = examples.joints
         self._start(pipeline, recipe)
 
 

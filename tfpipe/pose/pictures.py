@@ -18,7 +18,7 @@ from tfpipe.pose.joints import JointSet, as_joint_set
 _LEFT, _RIGHT, _MIDDLE, _PAPER = (40, 160, 255), (255, 130, 20), (255, 255, 255), (45, 48, 55)
 _GAP, _LEAST_SIDE = 4, 192
 # A bone is a pixel wide for each so many pixels of the body's size.
-_BODY_PER_PIXEL = 120
+_BODY_PER_PIXEL = 90
 # Pillow takes very long over a line to a point that is much further out.
 _FAR = 1e5
 _STREAMS = {

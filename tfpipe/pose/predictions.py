@@ -1,7 +1,8 @@
-"""Takes predictions from crops back to the original image, its camera or the world."""
+"""Takes predictions from crops and lifting windows back to the original image, its camera or the world."""
 
+import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ _TURN = {"3d": "rot_to_orig_cam", "2d": "crop_to_image_2d"}
 _NEAREST = 0.75
 # Fractions of the crop stay below this, and a body in a crop's pixels does not.
 _FRACTION = 1.5
+_METRE = 1000
 
 
 def uncrop(
@@ -36,6 +38,9 @@ def uncrop(
 ) -> np.ndarray:
     """Undoes each row's crop: its shift, zoom, roll and flip, and the removal of the lens's distortion.
 
+    It also undoes a `WindowLoader`'s flips. Predictions are then like its `coords3d_true`: in metres, relative to the
+    root, and with any time axis. The true root is added to them where the batch has it.
+
     Args:
         predicted: `[B, J, 2]` in the crops' pixels, or `[B, J, 3]` in millimetres in the crops' cameras, as an array of
             NumPy, TensorFlow, PyTorch or JAX.
@@ -45,12 +50,12 @@ def uncrop(
         view: which of `loader.views` the predictions are for: 1 for `x`, 2 for `x_2`, and so on.
         joints: the predictions' `JointSet` or names, if they are not the batch's. They say what a flip has swapped.
         root_relative: True for 3D joints that are relative to a root joint. They are only rotated, and have no place in
-            the image. By default such joints are refused where it matters, and False takes any as absolute.
+            the image. By default a crop's are refused where it matters, and False takes any joints as absolute.
         confidence: the predictions have one more column, which is kept with its joint.
 
     Returns:
-        NumPy float64 `[B, J, 2]` in the image and otherwise `[B, J, 3]`, plus any confidence. Left and right are the
-        real person's again. A joint that is not in front of the camera has NaN for its pixel.
+        NumPy float64 `[B, J, 2]` in the image and otherwise `[B, J, 3]` in millimetres, plus any confidence. Left and
+        right are the real person's again. A joint that is not in front of the camera has NaN for its pixel.
     """
     batch, values = _as_batch(batch), _as_joints(predicted, confidence)
     stream = _stream(batch, values, to, stream, joints)
@@ -100,19 +105,20 @@ def average_views(
     for crop, values, weight in zip(crops, views, weights, strict=True):
         crop.check_comparable(crops[0], to)
         back = crop.undo(values, to, root_relative, confidence)
-        known = np.isfinite(back).all(axis=2, keepdims=True)
-        share = crop.unflip(_as_weights(weight, values.shape[:2])) * known
+        known = np.isfinite(back).all(axis=-1, keepdims=True)
+        share = crop.unflip(_as_weights(weight, values.shape[:-1])) * known
         total, shares = total + np.where(known, back, 0) * share, shares + share
     return total / np.where(shares > 0, shares, np.nan)
 
 
 class _Crop:
-    """One view of one stream of a batch."""
+    """One view of one stream of a batch. Inside, a window's frames are rows of their own."""
 
     def __init__(self, batch: Mapping[str, Any], stream: str, view: int, joints: Any) -> None:
         self._batch, self._stream, self._suffix = batch, stream, f"_{view}" * (view > 1)
         if _ORDER[stream] + self._suffix not in batch:
             raise ValueError(f"view={view} is not in the batch's {stream} stream. loader.views(n) gives views 1 to n.")
+        self._leading = tuple(batch[_ORDER[stream]].shape[:-1])
         self._order = self._field(_ORDER[stream]).astype(np.int64)
         if joints is not None:
             joints, flipped = as_joint_set(joints), np.linalg.det(self._field(_TURN[stream])) < 0
@@ -120,24 +126,33 @@ class _Crop:
             self._order = np.where(flipped[:, None], joints.mirror if flipped.any() else unchanged, unchanged)
 
     def unflip(self, values: np.ndarray) -> np.ndarray:
-        """Swaps left and right in the flipped rows of `[B, J, C]`."""
-        return np.take_along_axis(values, self._order[..., None], axis=1)
+        """Swaps left and right in the flipped rows of `[..., J, C]`."""
+        return np.take_along_axis(values, self._order.reshape(*values.shape[:-1], 1), axis=-2)
 
     def undo(self, values: np.ndarray, to: str, root_relative: bool | None, confidence: bool) -> np.ndarray:
         _options.choice("root_relative", root_relative, (None, False, True))
-        points, kept = np.split(self.unflip(values), [values.shape[2] - confidence], axis=2)
+        rows = self.unflip(values).reshape(-1, *values.shape[-2:])
+        points, kept = np.split(rows, [rows.shape[2] - confidence], axis=2)
         if points.shape[2] == 3:
-            return np.concatenate([self._from_3d(points, to, root_relative), kept], axis=2)
-        if to != "image" or root_relative:
+            points = self._from_3d(points, to, root_relative)
+        elif to != "image" or root_relative:
             option = "root_relative=True" if root_relative else f"to={to!r}"
             raise ValueError(f"{option} is for 3D joints, and these predictions are pixels, which have no depth.")
-        return np.concatenate([self._from_pixels(points), kept], axis=2)
+        else:
+            points = self._from_pixels(points)
+        back = np.concatenate([points, kept], axis=2)
+        return back.reshape(*self._leading, *back.shape[1:])
 
     def check_comparable(self, first: "_Crop", to: str) -> None:
-        index = "index" if self._stream == "3d" else "index_2d"
-        if index + self._suffix in self._batch and not np.array_equal(self._field(index), first._field(index)):
-            raise ValueError(f"The fields that end in {self._suffix} are other examples, as from pair, and no views.")
-        if self._stream == "3d" and to != "world" and not np.array_equal(*(c._field("cam_loc") for c in (self, first))):
+        def differs(name: str) -> bool:
+            return self._has(name) and not np.array_equal(self._field(name), first._field(name))
+
+        if differs("index" if self._stream == "3d" else "index_2d"):
+            raise ValueError(
+                f"The fields that end in {self._suffix} show other examples, as after pair or with random windows, so "
+                "they cannot be averaged with the first."
+            )
+        if to != "world" and differs("cam_loc"):
             raise ValueError(
                 f"Each view has a camera of its own, so they have no {to} in common. Use to='world', or "
                 "MotionViews(fixed=True)."
@@ -156,9 +171,11 @@ class _Crop:
         if self._stream == "2d" or (root_relative is None and _looks_like_confidence(points)):
             fault = "The 2D stream has no cameras" if self._stream == "2d" else "All depths are from 0 to 1"
             raise ValueError(f"{fault}, so these cannot be 3D joints. If the third column is one, set confidence=True.")
+        if "millimetres_per_unit" in self._batch:
+            points, root_relative = self._from_window(points, root_relative)
         if to == "camera":
             return self._times("rot_to_orig_cam", points)
-        if root_relative is None and _looks_root_relative(points):
+        if root_relative is None and _most_rows(points, lambda depth, size: depth <= _NEAREST * size):
             raise ValueError(
                 f"These joints lie around the camera, so they seem to be relative to a root joint, and to={to!r} needs "
                 "to know where that is. Add the root's position in the crop's camera, or set root_relative=True to "
@@ -177,6 +194,20 @@ class _Crop:
             checks.check_units(points)
         return self._times("rot_to_world", points) + (self._field("cam_loc") + self._field("cam_loc_residual"))[:, None]
 
+    def _from_window(self, points: np.ndarray, root_relative: bool | None) -> tuple[np.ndarray, bool | None]:
+        """Returns millimetres, with the true root if it is wanted and known, and what `root_relative` is then."""
+        # It has no views and no time axis.
+        unit = to_numpy(self._batch["millimetres_per_unit"]).repeat(math.prod(self._leading[1:]))[:, None, None]
+        points = points * unit
+        if root_relative is not None or not self._has("root_position"):
+            return points, root_relative
+        if _most_rows(points, lambda depth, size: depth > np.maximum(size, _METRE)):
+            raise ValueError(
+                "These joints are far from their root, and a window's targets are relative to it. If you have added "
+                "the root's position already, set root_relative=False."
+            )
+        return points + self._field("root_position")[:, None] * unit, False
+
     def _project(self, points: np.ndarray) -> np.ndarray:
         # Unknown joints are 0, and so have no pixel.
         seen = self._times("rot_to_orig_cam", points)
@@ -185,10 +216,17 @@ class _Crop:
     def _times(self, matrix: str, points: np.ndarray) -> np.ndarray:
         return points @ self._field(matrix).swapaxes(1, 2)
 
+    def _has(self, name: str) -> bool:
+        return name + self._suffix in self._batch
+
     def _field(self, name: str) -> np.ndarray:
-        if (name := name + self._suffix) not in self._batch:
-            raise ValueError(f"The batch has lost its field {name!r}. Keep it in your map, as in example | {{...}}.")
-        return to_numpy(self._batch[name]).astype(np.float64)
+        if not self._has(name):
+            raise ValueError(
+                f"The batch lacks the field {name + self._suffix!r}, which a map must keep. In lifting windows, only "
+                "3D joints can be mapped back, and without cameras only with to='camera'."
+            )
+        values = to_numpy(self._batch[name + self._suffix]).astype(np.float64)
+        return values.reshape(math.prod(self._leading), *values.shape[len(self._leading) :])
 
 
 def _as_batch(batch: Any) -> Mapping[str, Any]:
@@ -200,7 +238,7 @@ def _as_batch(batch: Any) -> Mapping[str, Any]:
     batch = batch if isinstance(batch, Mapping) else gather_labels(batch)
     if not any(name in batch for name in _ORDER.values()):
         raise ValueError(
-            "The batch lacks the fields that undo a crop. Make the pose.Loader with reversible=True, and keep all "
+            "The batch lacks the fields that undo a crop. Make the loader with reversible=True, and keep all "
             "fields in any map."
         )
     return batch
@@ -211,7 +249,7 @@ def _as_joints(predicted: Any, confidence: bool) -> np.ndarray:
     if isinstance(predicted, Mapping):
         raise TypeError(f"The predictions must be one array: choose one of {', '.join(map(repr, predicted))}.")
     values = to_numpy(predicted).astype(np.float64)
-    if values.ndim != 3 or values.shape[2] - confidence not in (2, 3):
+    if values.ndim < 3 or values.shape[-1] - confidence not in (2, 3):
         raise ValueError(
             f"The predictions must be [B, J, {2 + confidence}] for pixels or [B, J, {3 + confidence}] for 3D joints, "
             f"not {list(values.shape)}. With confidence=True, and only then, they have a last column for it."
@@ -225,14 +263,14 @@ def _stream(batch: Mapping[str, Any], values: np.ndarray, to: str, stream: str |
     shapes = {name: tuple(batch[field].shape) for name, field in _ORDER.items() if field in batch}
     _options.choice("stream", stream, (None, *shapes))
     if joints is not None:
-        shapes = {name: (rows, len(as_joint_set(joints))) for name, (rows, _) in shapes.items()}
+        shapes = {name: (*shape[:-1], len(as_joint_set(joints))) for name, shape in shapes.items()}
     shapes = {stream: shapes[stream]} if stream else shapes
-    fitting = [name for name, shape in shapes.items() if shape == values.shape[:2]]
+    fitting = [name for name, shape in shapes.items() if shape == values.shape[:-1]]
     if not fitting:
-        needs = " and ".join(f"its {name} stream {rows:,} rows of {count}" for name, (rows, count) in shapes.items())
+        needs = " and ".join(f"{list(shape)} in its {name} stream" for name, shape in shapes.items())
         raise ValueError(
-            f"The predictions have {len(values):,} rows of {values.shape[1]} joints, and the batch has in {needs}. "
-            "If the model has other joints, name them with joints=. For a whole dataset's rows, pass that dataset."
+            f"The predictions have rows and joints {list(values.shape[:-1])}, and the batch has {needs}. If the model "
+            "has other joints, name them with joints=. For a whole dataset's rows, pass that dataset."
         )
     if len(fitting) > 1 and to == "image":
         raise ValueError(
@@ -252,14 +290,14 @@ def _listed(name: str, given: Any) -> Sequence[Any]:
 
 
 def _as_weights(given: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """Returns `[B, J, 1]`."""
+    """Returns `[..., J, 1]`."""
     weights = to_numpy(given).astype(np.float64)
     if weights.shape != shape[: weights.ndim] or not (np.isfinite(weights) & (weights >= 0)).all():
         raise ValueError(
             f"Each view's weights must be finite and at least 0, as a number, [{shape[0]}] or {list(shape)}. These are "
             f"{list(weights.shape)}."
         )
-    return np.broadcast_to(weights.reshape(weights.shape + (1,) * (3 - weights.ndim)), (*shape, 1))
+    return np.broadcast_to(weights.reshape(weights.shape + (1,) * (len(shape) + 1 - weights.ndim)), (*shape, 1))
 
 
 def _looks_like_confidence(points: np.ndarray) -> bool:
@@ -268,11 +306,11 @@ def _looks_like_confidence(points: np.ndarray) -> bool:
     return bool(third.any() and third.min() >= 0 and third.max() <= 1 and np.abs(finite[:, :2]).max() > 10)
 
 
-def _looks_root_relative(points: np.ndarray) -> bool:
-    """Says whether most bodies are no further from the camera than they are large."""
+def _most_rows(points: np.ndarray, test: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> bool:
+    """Says whether most bodies pass `test`, which takes their mean depths and their sizes."""
     # Unknown joints are 0 in a batch's labels, and the root adds little to a body's size.
     known = np.isfinite(points).all(axis=2) & points.any(axis=2)
     points, counts = np.where(known[..., None], points, np.nan), known.sum(axis=1)
     sizes = (np.fmax.reduce(points, axis=1) - np.fmin.reduce(points, axis=1)).max(axis=1)
-    near = np.nansum(points[..., 2], axis=1) <= _NEAREST * sizes * counts
-    return bool(near.sum() > (counts > 0).sum() / 2)
+    depths = np.nansum(points[..., 2], axis=1) / np.maximum(counts, 1)
+    return bool(test(depths, sizes).sum() > (counts > 0).sum() / 2)
