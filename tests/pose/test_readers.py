@@ -118,7 +118,7 @@ def test_mpii_people_who_can_have_no_box_are_counted(tmp_path):
     [
         (pose.read_coco, "{", "not valid JSON"),
         (pose.read_coco, [], "not in the layout of COCO"),
-        (pose.read_coco, coco() | {"categories": [{"id": 1}]}, "person_keypoints"),
+        (pose.read_coco, coco() | {"categories": [{"id": 1}], "annotations": []}, "person_keypoints"),
         (pose.read_coco, coco(keypoints=[1, 2, 2]), "annotation 1 needs 6 keypoint values"),
         (pose.read_coco, coco(image_id=6), "a listed image"),
         (pose.read_mpii, coco(), "no list of people"),

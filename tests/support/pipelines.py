@@ -7,7 +7,7 @@ import signal
 import numpy as np
 
 from tfpipe import Schedule, events, motion, pose, sequences
-from tfpipe.core.cache import store_file
+from tfpipe.core.cache import store_file, table_file
 
 from support import datasets, motions, poses
 
@@ -66,7 +66,11 @@ def die_caching(kind, root, cache_dir):
             before.pop() if before else os.kill(os.getpid(), signal.SIGKILL)
         put(env, values)
 
-    store_file.put = put_or_die
+    def write_and_die(*arguments, write=table_file._write):
+        write(*arguments)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    store_file.put, table_file._write = put_or_die, write_and_die
     load(kind, root, cache_dir)
 
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tfpipe.pose.data.readers import (
         read_3dhp as read_3dhp,
         read_3dpw as read_3dpw,
+        read_boxes as read_boxes,
         read_coco as read_coco,
         read_h36m as read_h36m,
         read_mpii as read_mpii,

@@ -98,8 +98,8 @@ def check(*arrays: Any) -> None:
     for owner in arrays:
         while isinstance(owner, np.ndarray):
             owner = owner.base
-        if isinstance(owner, _Map) and owner.watched:
-            owner.watched.check()
+        if watched := getattr(owner, "watched", None):
+            watched.check()
 
 
 class _Map:

@@ -1,12 +1,15 @@
 """NumPy `.npz` and `.npy` files, read without pickle and without trusting the shapes that they declare."""
 
+import functools
 import io
 import math
+import shutil
 import sys
 import tokenize
 import zipfile
-from collections.abc import Sequence
-from typing import IO
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -23,20 +26,68 @@ from tfpipe.formats.limits import (
 
 SIGNATURE = b"\x93NUMPY"
 ERRORS = (*zips.ERRORS, SyntaxError, TypeError, tokenize.TokenError)
+_DAMAGED = "the .npz file is truncated or damaged ({})"
+
+
+class StoredArray(NamedTuple):
+    """An array that is still in its file, which must stay open."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    fortran_order: bool
+    open: Callable[[], AbstractContextManager[IO[bytes]]]
+
+    def pieces(self, rows: int) -> Iterator[np.ndarray]:
+        """Yields that many rows at a time."""
+        starts, row_bytes = range(0, self.shape[0], rows), math.prod(self.shape[1:]) * self.dtype.itemsize
+        with as_malformed(ERRORS, _DAMAGED), self.open() as stream:
+            if self.fortran_order:
+                whole = _read(stream, self.name)
+                yield from (whole[start : start + rows] for start in starts)
+                return
+            read_header(stream)
+            for count in (min(rows, self.shape[0] - start) for start in starts):
+                yield _values(stream, self.name, (count, *self.shape[1:]), self.dtype, count * row_bytes, "C")
 
 
 def decode(data: bytes | memoryview, names: Sequence[str], optional: Sequence[str] = ()) -> dict[str, np.ndarray]:
     """Returns the named arrays, and the optional ones that exist, whatever their letter case in the file."""
-    with as_malformed(ERRORS, "the .npz file is truncated or damaged ({})"), zipfile.ZipFile(io.BytesIO(data)) as file:
-        members = {member.filename.removesuffix(".npy"): member for member in file.infolist()}
-        folded = {name.lower(): member for name, member in members.items()} | members
-        if not all(name in folded for name in names):
-            raise Malformed(f"it must hold the arrays {list(names)}, but it holds {list(members)[:10]}")
-        names = [*names, *(name for name in optional if name in folded)]
-        size = sum(folded[name].file_size for name in names)
-        check_size(size, MAX_RECORDING_BYTES, "unpacked, it")
-        check_inflation(size, len(data))
-        return {name: _array(file, folded[name]) for name in names}
+    with as_malformed(ERRORS, _DAMAGED), zipfile.ZipFile(io.BytesIO(data)) as file:
+        return {name: _array(file, member) for name, member in _members(file, len(data), names, optional).items()}
+
+
+def open_arrays(file: IO[bytes], names: Sequence[str]) -> dict[str, StoredArray]:
+    """Like `decode`, for arrays that are too large to be read at once."""
+    with as_malformed(ERRORS, _DAMAGED):
+        size, archive = file.seek(0, io.SEEK_END), zipfile.ZipFile(file)
+        return {
+            name: _stored(member.filename, functools.partial(zips.open_member, archive, member), member.file_size)
+            for name, member in _members(archive, size, names).items()
+        }
+
+
+def open_array(file: IO[bytes]) -> StoredArray:
+    """The same for a `.npy` file."""
+
+    def rewound() -> AbstractContextManager[IO[bytes]]:
+        file.seek(0)
+        return nullcontext(file)
+
+    with as_malformed(ERRORS, _DAMAGED):
+        return _stored("it", rewound, file.seek(0, io.SEEK_END))
+
+
+def read_pickle(file: IO[bytes], name: str) -> bytes:
+    """Returns the pickle of an array of objects, for `pickles.decode`."""
+    with as_malformed(ERRORS, _DAMAGED):
+        size, archive = file.seek(0, io.SEEK_END), zipfile.ZipFile(file)
+        with zips.open_member(archive, _members(archive, size, [name])[name]) as stream:
+            if not read_header(stream)[2].hasobject:
+                raise Malformed(f"{name} must be a dict, not an array of numbers")
+            content = io.BytesIO()
+            shutil.copyfileobj(stream, content)
+            return content.getvalue()
 
 
 def read_header(stream: IO[bytes], start: bytes = b"") -> tuple[tuple[int, ...], bool, np.dtype]:
@@ -71,6 +122,27 @@ def _long_header(stream: IO[bytes]) -> bytes:
     return length + stream.read(min(int.from_bytes(length, "little"), MAX_HEADER_BYTES))
 
 
+def _members(
+    archive: zipfile.ZipFile, packed_bytes: int, names: Sequence[str], optional: Sequence[str] = ()
+) -> dict[str, zipfile.ZipInfo]:
+    members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+    folded = {name.lower(): member for name, member in members.items()} | members
+    if not all(name in folded for name in names):
+        raise Malformed(f"it must hold the arrays {list(names)}, but it holds {list(members)[:10]}")
+    found = {name: folded[name] for name in (*names, *optional) if name in folded}
+    size = sum(member.file_size for member in found.values())
+    check_size(size, MAX_RECORDING_BYTES, "unpacked, it")
+    check_inflation(size, packed_bytes)
+    return found
+
+
+def _stored(name: str, opener: Callable[[], AbstractContextManager[IO[bytes]]], size: int) -> StoredArray:
+    with opener() as stream:
+        shape, fortran_order, dtype = read_header(stream)
+        check_array(name, shape, dtype, size - stream.tell())
+    return StoredArray(name, shape, dtype, fortran_order, opener)
+
+
 def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
     with zips.open_member(archive, member) as stream:
         return _read(stream, member.filename)
@@ -78,10 +150,14 @@ def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
 
 def _read(stream: IO[bytes], name: str) -> np.ndarray:
     shape, fortran_order, dtype = read_header(stream)
+    return _values(stream, name, shape, dtype, sys.maxsize, "F" if fortran_order else "C")
+
+
+def _values(stream: IO[bytes], name: str, shape: tuple[int, ...], dtype: np.dtype, most: int, order: Any) -> np.ndarray:
     # np.load would allocate the declared shape first. This buffer grows only with bytes that exist.
     content = bytearray()
-    while block := stream.read(1 << 22):
+    while block := stream.read(min(1 << 22, most - len(content))):
         content += block
     check_array(name, shape, dtype, len(content))
     check_text(name, content, dtype)
-    return np.frombuffer(content, dtype).reshape(shape, order="F" if fortran_order else "C")
+    return np.frombuffer(content, dtype).reshape(shape, order=order)

@@ -106,6 +106,12 @@ def array(value: Any, name: str) -> np.ndarray:
         raise Malformed(f"{name} is not an array of numbers ({error}). Use an .npz file") from None
 
 
+def item(value: Any) -> Any:
+    """Returns the one object in an array from `decode`, which is how NumPy saves a dict."""
+    (found,) = value.state[-1]
+    return found
+
+
 def _array(value: Any, built: dict[int, np.ndarray]) -> np.ndarray:
     """A pickle may refer to one part many times, and to that many times again. `built` has each part by its id."""
     if isinstance(value, int | float):

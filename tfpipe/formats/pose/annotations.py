@@ -1,33 +1,66 @@
-"""What the pose readers share. Each returns a table: arrays under the names of `pose.Examples`' arguments.
+"""What the pose readers share. Each yields a table in pieces: arrays under the names of `pose.Examples`' arguments.
 
+An array that has the name of the one before it continues that one, so that a large file is never in memory at once.
 Text is fixed-width bytes, so a table holds no Python objects. Cameras are flat, as `camera_intrinsics` and so on.
 `remarks` holds the warnings about the file, so that a start from the cache gives them too.
 """
 
 import contextlib
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from tfpipe.errors import DataError, some
 from tfpipe.formats.containers import archives
-from tfpipe.formats.limits import MAX_ANNOTATION_BYTES, MAX_NAME_BYTES, Malformed, with_path
+from tfpipe.formats.limits import MAX_ANNOTATION_BYTES, MAX_NAME_BYTES, Malformed, check_size, with_path
 
 Table = dict[str, np.ndarray]
+Record = dict[str, Any]
 CAMERA_FRAME_UP = (0, -1, 0)
+MILLIMETRES = 1000.0
+PIECE_ROWS = 1 << 13
+
+
+class Image(NamedTuple):
+    """An entry of `images` in a file in COCO's style. It takes far less memory than a dict."""
+
+    id: str
+    file_name: Any
+    height: Any
+    width: Any
+    more: Any = None
+
+    @classmethod
+    def of(cls, record: Record, more: Any = None) -> "Image":
+        return cls(as_key(record["id"]), record.get("file_name"), record.get("height"), record.get("width"), more)
 
 
 def content(path: Path) -> bytes:
     return archives.file_member(path).read(MAX_ANNOTATION_BYTES)
 
 
-def load_json(path: Path) -> Any:
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[IO[bytes]]:
+    member = archives.file_member(path)
+    with with_path(path):
+        check_size(member.size, MAX_ANNOTATION_BYTES, "the file")
+    with member.open() as file:
+        yield file
+
+
+def load_json(path: Path, shrink: Callable[[Record], Any] | None = None) -> Any:
+    """`shrink` replaces each object as soon as it is parsed."""
     data = content(path)
     try:
-        return json.loads(data)
+        # As json.loads does, but the bytes go before the parsing starts.
+        text = data.decode(json.detect_encoding(data), "surrogatepass")
+        del data
+        return json.loads(text, object_hook=shrink)
+    except DataError:
+        raise
     except (ValueError, RecursionError) as error:
         raise DataError(f"{path}: it is not valid JSON ({error}).") from None
 
@@ -76,6 +109,12 @@ def numbers(values: Any, *shape: int) -> np.ndarray:
     return np.array(values, np.float64).reshape(len(values), *shape)
 
 
+def numbered(keys: Iterable[Any]) -> np.ndarray:
+    """Returns int64 `[N]`, counting the distinct keys from 0 in the order in which they first appear."""
+    places: dict[Any, int] = {}
+    return np.fromiter((places.setdefault(key, len(places)) for key in keys), np.int64)
+
+
 def masked(points: np.ndarray, labelled: np.ndarray) -> np.ndarray:
     return np.where(labelled[..., None], points, np.nan).astype(np.float32)
 
@@ -96,33 +135,30 @@ def as_key(index: Any) -> str:
     return str(index).removesuffix(".0")
 
 
-def images_by_id(images: Iterable[dict[str, Any]]) -> tuple[dict[str, dict[str, Any]], dict[str, list[str]]]:
+def images_by_id(images: Iterable[Image]) -> tuple[dict[str, Image], dict[str, list[str]]]:
     """Returns the images of a file in COCO's style, and what to remark on them."""
-    by_id: dict[str, dict[str, Any]] = {}
+    by_id: dict[str, Image] = {}
     shared = {}
     for image in images:
-        if by_id.get(id := as_key(image["id"]), image).get("file_name") != image.get("file_name"):
-            shared[id] = f"id {id}"
-        by_id[id] = image
+        if by_id.get(image.id, image).file_name != image.file_name:
+            shared[image.id] = f"id {image.id}"
+        by_id[image.id] = image
     return by_id, {"Ids that name several images, of which the last is taken": list(shared.values())}
 
 
-def image_columns(images: Sequence[dict[str, Any]]) -> Table:
-    """Takes each example's entry in a COCO file's `images`. Ids are given only if all are whole numbers."""
+def image_columns(images: Sequence[Image]) -> Table:
+    """Takes each example's image. A size that is absent or impossible is 0, and ids must all be whole numbers."""
+    if any(image.file_name is None for image in images):
+        raise KeyError("file_name")
+    sizes = numbers([(image.height or 0, image.width or 0) for image in images], 2)
+    possible = ((sizes >= 1) & (sizes < 2**31)).all(axis=1, keepdims=True)
     table = {
-        "image_paths": paths(image["file_name"] for image in images),
-        "image_sizes": sizes([[image.get("height"), image.get("width")] for image in images]),
+        "image_paths": paths(image.file_name for image in images),
+        "image_sizes": np.where(possible, sizes, 0).astype(np.int32),
     }
-    ids = [as_key(image["id"]) for image in images]
-    if all(id.isascii() and id.removeprefix("-").isdecimal() and len(id) < 19 for id in ids):
-        table["image_ids"] = np.array(list(map(int, ids)), np.int64)
+    with contextlib.suppress(ValueError, OverflowError):
+        table["image_ids"] = np.array([int(image.id) for image in images], np.int64)
     return table
-
-
-def sizes(values: Sequence[Sequence[Any]]) -> np.ndarray:
-    """Returns int32 `[N, 2]` from heights and widths, with 0 for both where one is absent or impossible."""
-    array = numbers([[side or 0 for side in size] for size in values], 2)
-    return np.where(((array >= 1) & (array < 2**31)).all(axis=1, keepdims=True), array, 0).astype(np.int32)
 
 
 def size_around(centre: np.ndarray, candidates: Iterable[Sequence[float]]) -> tuple[int, int]:
@@ -131,12 +167,6 @@ def size_around(centre: np.ndarray, candidates: Iterable[Sequence[float]]) -> tu
         if abs(centre[0] - width / 2) < width / 10 and abs(centre[1] - height / 2) < height / 10:
             return int(height), int(width)
     return 0, 0
-
-
-def numbered(keys: Iterable[Any]) -> np.ndarray:
-    """Returns int64 `[N]`, counting the distinct keys from 0 in the order in which they first appear."""
-    places: dict[Any, int] = {}
-    return np.fromiter((places.setdefault(key, len(places)) for key in keys), np.int64)
 
 
 def squares(centres: np.ndarray, sides: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
-"""Finds what is wrong with examples before training does: cameras and units."""
+"""Finds what is wrong with examples before training does: cameras, units, detections and image sizes."""
 
+import os
 import warnings
 from collections.abc import Callable
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from tfpipe._threads import ordered_map
 from tfpipe.errors import DataWarning
+from tfpipe.formats.pose import images
 from tfpipe.kernels.pose import cameras
 from tfpipe.pose.camera import Camera
 
@@ -41,8 +43,7 @@ def check_detections(detections: np.ndarray, expected: np.ndarray, boxes: np.nda
     distances = np.linalg.norm(detections - expected, axis=2)
     if np.isnan(distances).all():
         # Without a joint in common, only the boxes say where the points belong.
-        outside = np.abs(detections - (boxes[:, :2] + boxes[:, 2:] / 2)[:, None]) - boxes[:, None, 2:] / 2
-        distances = outside.max(axis=2)
+        distances = _outside(detections, boxes)
     shares = (distances / boxes[:, 2:].max(axis=1, keepdims=True))[np.isfinite(distances)]
     if len(shares) and (typical := np.median(shares)) > _DETECTED_SHARE_OF_BOX:
         raise ValueError(
@@ -52,9 +53,12 @@ def check_detections(detections: np.ndarray, expected: np.ndarray, boxes: np.nda
 
 
 def check_reprojection(
-    errors: np.ndarray, boxes: np.ndarray, camera_ids: np.ndarray, describe: Callable[[int], str]
+    errors: np.ndarray, boxes: np.ndarray, camera_ids: np.ndarray | None, describe: Callable[[int], str]
 ) -> None:
-    """Takes the result of `reprojection_errors`. `describe` names an example by its number."""
+    """Takes the result of `reprojection_errors`. `describe` names an example by its number.
+
+    `camera_ids` is None if the 2D joints cannot be a detector's, and so have no excuse for missing.
+    """
     wrong = errors > np.maximum(_PIXELS, _SHARE_OF_BOX * np.maximum(*boxes.T[2:]))
     if not wrong.any():
         return
@@ -64,14 +68,37 @@ def check_reprojection(
         f"In {wrong.sum():,} of {len(wrong):,} examples the reprojection fails: the 3D joints of "
         f"{describe(example)} are {by} the 2D ones."
     )
-    # A wrong camera spoils most of its examples, and a detector only some.
-    counts = np.bincount(camera_ids)
-    if counts[np.bincount(camera_ids, wrong) > counts / 2].sum() > _SHARE_OF_EXAMPLES * len(wrong):
-        raise ValueError(
-            f"{which} Check the units (millimetres), and that the camera is X_camera = R (X - position). If the 2D "
-            "joints are a detector's, add them with with_detections instead."
-        )
+    cure = "Check the units (millimetres), and that the camera is X_camera = R (X - position)."
+    if camera_ids is not None:
+        # A wrong camera spoils most of its examples, and a detector only some.
+        wrong &= (np.bincount(camera_ids, wrong) > np.bincount(camera_ids) / 2)[camera_ids]
+        cure += " If the 2D joints are a detector's, add them with with_detections instead."
+    if wrong.mean() > _SHARE_OF_EXAMPLES:
+        raise ValueError(f"{which} {cure}")
     warnings.warn(which, DataWarning, stacklevel=3)
+
+
+def fill_boxes(pixels: np.ndarray, boxes: np.ndarray, camera_ids: np.ndarray) -> bool:
+    """Whether, under every camera, nearly all joints `[N, J, 2]` lie in their boxes and span a good part of them."""
+    sides = boxes[:, 2:].max(axis=1)
+    inside = (_outside(pixels, boxes) < 0.15 * sides[:, None]).mean(axis=1) > 0.8
+    good = inside & (np.ptp(pixels, axis=1).max(axis=1) > sides / 10)
+    return all(good[camera_ids == camera].mean() > 0.8 for camera in np.unique(camera_ids))
+
+
+def _outside(pixels: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """Returns `[N, J]`: how far each point is outside its box, and less than 0 inside."""
+    return (np.abs(pixels - (boxes[:, :2] + boxes[:, 2:] / 2)[:, None]) - boxes[:, None, 2:] / 2).max(axis=2)
+
+
+def warn_of_resized(paths_of: Callable[[np.ndarray], np.ndarray], sizes: np.ndarray) -> None:
+    """Compares a sample of the images, as stored and as shown, with their annotated heights and widths `[N, 2]`."""
+    ids = np.arange(0, len(sizes), len(sizes) // 20 + 1)
+    for path, size in zip(paths_of(ids), map(tuple, sizes[ids].tolist()), strict=True):
+        if all(size) and (found := images.header(path)) and size not in (found.stored, found.upright):
+            message = f"{os.fsdecode(path)} has {found.stored[::-1]} pixels, and its annotations are for {size[::-1]}."
+            warnings.warn(f"{message} Was it resized?", DataWarning, stacklevel=3)
+            return
 
 
 def reprojection_errors(coords3d: np.ndarray, pixels: np.ndarray, camera_ids: np.ndarray, table: Camera) -> np.ndarray:

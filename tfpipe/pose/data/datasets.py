@@ -83,6 +83,12 @@ def read(
     frame_step: int = 1,
     image_dir: FilePath | None = None,
     cache_dir: FilePath | None = None,
+    detections: FilePath | bool | None = None,
+    detection_joints: Any = None,
+    correct_s9: bool | None = None,
+    joint_names: Any = None,
+    category: str | int | None = None,
+    min_score: float | None = None,
 ) -> Examples:
     """Returns a split of a dataset that lies in its usual layout.
 
@@ -94,17 +100,28 @@ def read(
         subjects: for the first two, the subjects' numbers. For Human3.6M they replace the split's own.
         frame_step: for the first three, keep the frames whose number divides by this.
         image_dir, cache_dir: as in `read_coco`.
+        detections, detection_joints: for the first two, as in `read_h36m`. For 3DPW, `detections=True`.
+        correct_s9: for Human3.6M, as in `read_h36m`.
+        joint_names, category, min_score: for COCO, as in `read_coco`.
     """
     _options.choice("dataset", name, NAMES)
     terms = splits.parse(split, _SPLITS, name)
     root, files = _find(name, _files.expand_home(folder, "folder"))
     subjects = None if subjects is None else readers.subject_numbers(subjects)
     options: dict[str, Any] = {"cache_dir": cache_dir}
-    given = ("subjects", subjects, None, NAMES[:2]), ("frame_step", frame_step, 1, NAMES[:3])
-    for option, value, unset, takers in given:
-        if name in takers:
+    for option, value, takers in (
+        ("subjects", subjects, NAMES[:2]),
+        ("frame_step", None if _options.integer("frame_step", frame_step, 1) == 1 else frame_step, NAMES[:3]),
+        ("detections", None if detections is False else detections, NAMES[:3]),
+        ("detection_joints", detection_joints, NAMES[:2]),
+        ("correct_s9", correct_s9, ["h36m"]),
+        ("joint_names", joint_names, ["coco"]),
+        ("category", category, ["coco"]),
+        ("min_score", min_score, ["coco"]),
+    ):
+        if value is not None and name in takers:
             options[option] = value
-        elif value != unset:
+        elif value is not None:
             raise ValueError(f"{option}={value!r} cannot apply to {name}: it is for {', '.join(takers)}.")
     wanted = [each for each in _SPLITS if any(each in term.names for term in terms)]
     if name == "h36m":
@@ -112,6 +129,11 @@ def read(
         chosen = [file for file in files if _may_hold(file, options["subjects"])]
     else:
         chosen = [file for file in files if _split_of(file) in wanted]
+    if len(chosen) > 1 and str(detections).lower().endswith(".npy"):
+        raise ValueError(
+            f"detections={detections!r} has the rows of one annotation file, but this split has {some(chosen)}. Read "
+            "each with its own detections, and give the loader the list."
+        )
     parts = [_LAYOUTS[name].read(root / file, image_dir, **options) for file in progress(f"Reading {name}", chosen)]
     kept = np.zeros(sum(map(len, parts)), np.bool_)
     for term in terms:

@@ -16,21 +16,21 @@ from tfpipe.kernels.ragged import Ragged
 from tfpipe.pose.camera import Camera
 from tfpipe.pose.data import checks, presence
 from tfpipe.pose.data.masks import pack
+from tfpipe.pose.data.selections import Points, Selection, arrays_of, select
 from tfpipe.pose.data.source import PoseSource, Records, boxes_around, repeated
 from tfpipe.pose.joints import as_joint_set
 
 # Checks go through this many examples at a time, so that their temporary arrays stay small.
 _CHUNK = 1 << 14
+_POINTS = ("coords3d", "coords2d", "detections")
 _PER_EXAMPLE = (
+    *_POINTS,
     "image_paths",
     "boxes",
-    "coords3d",
-    "coords2d",
     "camera_ids",
     "activity_names",
     "scene_names",
     "subjects",
-    "detections",
     "frames",
     "tracks",
     "image_sizes",
@@ -65,9 +65,17 @@ class Examples(PoseSource):
         category_ids: N of COCO's category ids, for the same.
     """
 
-    subjects: Any = None
+    coords3d = Points()
+    coords2d = Points()
     # `[N, K, 2]` in the images' pixels, in the order of `detection_joints`.
-    detections: Any = None
+    detections = Points()
+    # Only readers give subjects, and examples that the first release pickled lack the others.
+    subjects: Any = None
+    frames: Any = None
+    tracks: Any = None
+    image_sizes: Any = None
+    image_ids: Any = None
+    box_scores: Any = None
     # A reader's, which also keeps what is known of the images.
     cache_dir: Path | None = None
     _images_found = False
@@ -122,13 +130,13 @@ class Examples(PoseSource):
         self.is_3d, self.has_images, self.has_masks = coords3d is not None, image_paths is not None, bool(self._masks)
         self._complete_boxes()
         if self.is_3d and coords2d is not None:
-            errors = _reprojection_errors
+            # A reader's 2D joints are the dataset's own projections, and no detections.
+            errors, may_be_detected = _reprojection_errors, _reprojection_errors is None
             if errors is None:
                 errors = checks.reprojection_errors(self.coords3d, self.coords2d, self.camera_ids, self.cameras)
-                # A reader's 2D joints are the dataset's own projections, and no detections.
                 self.detections, self.detection_joints = self.coords2d, self.joints
                 self.detections_differ = checks.differ_from_projections(errors)
-            checks.check_reprojection(errors, self.boxes, self.camera_ids, self.describe)
+            checks.check_reprojection(errors, self.boxes, self.camera_ids if may_be_detected else None, self.describe)
         if self.is_3d:
             checks.check_units(self.coords3d)
 
@@ -147,9 +155,11 @@ class Examples(PoseSource):
         part = copy.copy(self)
         if not isinstance(which, slice):
             which = np.atleast_1d(which) if np.size(which) else slice(0)
+        rows = np.arange(*which.indices(len(self))) if isinstance(which, slice) else _rows(which, len(self))
         for name in _PER_EXAMPLE:
-            if getattr(self, name) is not None:
-                setattr(part, name, getattr(self, name)[which])
+            if (values := self.stored(name)) is not None:
+                is_view = isinstance(which, slice) and isinstance(values, np.ndarray)
+                setattr(part, name, select([values], rows) if name in _POINTS and not is_view else values[which])
         if self._masks:
             part._masks = self._masks._replace(starts=self._masks.starts[which], lengths=self._masks.lengths[which])
         return part
@@ -158,9 +168,11 @@ class Examples(PoseSource):
         """Returns these joints in this order, matched by name. Takes names or a `JointSet`."""
         other, chosen = copy.copy(self), self.joints.indices(names)
         other.joints = self.joints.select(names)
-        other.coords3d, other.coords2d = (None if c is None else c[:, chosen] for c in (self.coords3d, self.coords2d))
+        for name in _POINTS if self.detection_joints == self.joints else _POINTS[:2]:
+            if (values := self.stored(name)) is not None:
+                setattr(other, name, select([values], joints=chosen))
         if self.detection_joints == self.joints:
-            other.detections, other.detection_joints = self.detections[:, chosen], other.joints
+            other.detection_joints = other.joints
         return other
 
     def with_detections(self, points: Any, joint_names: Any = None) -> "Examples":
@@ -177,10 +189,10 @@ class Examples(PoseSource):
         other.detection_joints = self.joints if joint_names is None else as_joint_set(joint_names)
         other.detections = _points("detections", points, len(other.detection_joints), 2, len(self))
         other.detections_differ = True
-        ids = np.arange(0, len(self), len(self) // _CHUNK + 1)
-        labels = self.joints.indices(other.detection_joints, missing=-1)
-        expected = np.where(labels[:, None] >= 0, self.pixels(ids)[:, labels], np.nan)
-        checks.check_detections(other.detections[ids], expected, self.boxes[ids])
+        if len(ids := np.arange(0, len(self), len(self) // 2000 + 1)):
+            labels = self.joints.indices(other.detection_joints, missing=-1)
+            expected = np.where(labels[:, None] >= 0, self.pixels(ids)[:, labels], np.nan)
+            checks.check_detections(other.detected(ids), expected, self.boxes[ids])
         return other
 
     def with_suffix(self, suffix: str) -> "Examples":
@@ -191,6 +203,10 @@ class Examples(PoseSource):
             other.detection_joints = other.joints
         return other
 
+    def stored(self, name: str) -> Any:
+        """Returns an attribute only to be indexed by rows. Joints that were chosen from a cache then stay in it."""
+        return vars(self).get(name)
+
     def table(self, ids: np.ndarray) -> dict[str, np.ndarray]:
         table = {"id": self.paths(ids)} | ({} if self.subjects is None else {"subject": self.subjects[ids]})
         for name, texts in (("activity_name", self.activity_names), ("scene_name", self.scene_names)):
@@ -198,17 +214,24 @@ class Examples(PoseSource):
         return table
 
     def rows(self, ids: np.ndarray, seeds: np.ndarray) -> Records:
-        store_file.check(*(getattr(self, name) for name in _PER_EXAMPLE), self._masks and self._masks.values)
+        self.check_cache()
         table = self.table(ids)
         masks = np.array([self._masks.get(i).tobytes() if self._masks else b"" for i in ids], object)
-        coords = (self.coords3d if self.is_3d else self.coords2d)[ids].astype(np.float64)
+        coords = self.stored("coords3d" if self.is_3d else "coords2d")[ids].astype(np.float64)
         cameras = self.cameras[self.camera_ids[ids]] if self.is_3d else None
         labels = table["activity_name"], table["scene_name"]
         sizes = np.zeros((len(ids), 2), np.int32) if self.image_sizes is None else self.image_sizes[ids]
         return Records(table["id"], self.boxes[ids], coords, cameras, masks, *labels, sizes)
 
+    def check_cache(self) -> None:
+        """Raises if the arrays lie in a cache that was damaged. Call it for each batch."""
+        arrays = (array for name in _PER_EXAMPLE for array in arrays_of(self.stored(name)))
+        store_file.check(*arrays, self._masks and self._masks.values)
+
     def detected(self, ids: np.ndarray) -> np.ndarray:
-        return self.detections[ids].astype(np.float64)
+        store_file.check(*arrays_of(self.stored("detections")))
+        points = self.stored("detections")[ids].astype(np.float64)
+        return np.where(np.isfinite(points).all(axis=2, keepdims=True), points, np.nan)
 
     def with_images(self, missing: str) -> "Examples":
         if self._images_found or missing == "unchecked":
@@ -229,7 +252,9 @@ class Examples(PoseSource):
 
     def pixels(self, ids: Any) -> np.ndarray:
         """Returns `[K, J, 2]` in the images: the 3D joints' projections, if there are any."""
-        return self.cameras[self.camera_ids[ids]].project(self.coords3d[ids]) if self.is_3d else self.coords2d[ids]
+        if not self.is_3d:
+            return self.stored("coords2d")[ids]
+        return self.cameras[self.camera_ids[ids]].project(self.stored("coords3d")[ids])
 
     def paths(self, ids: np.ndarray) -> np.ndarray:
         """Returns these examples' whole paths, as bytes."""
@@ -266,8 +291,12 @@ def concatenate(parts: Sequence[Examples]) -> Examples:
         return parts[0]
     whole = copy.copy(parts[0])
     for name in _PER_EXAMPLE:
-        if getattr(whole, name) is not None:
-            setattr(whole, name, np.concatenate([getattr(part, name) for part in parts]))
+        columns = [part.stored(name) for part in parts]
+        if any(column is None for column in columns):
+            setattr(whole, name, None)
+        else:
+            setattr(whole, name, select(columns) if name in _POINTS else np.concatenate(columns))
+    whole.has_labels = any(part.has_labels for part in parts)
     if any(part.image_dir != whole.image_dir for part in parts):
         folders = [os.path.join(os.path.abspath(part.image_dir), b"") for part in parts]
         paths = [np.strings.add(folder, part.image_paths) for folder, part in zip(folders, parts, strict=True)]
@@ -287,12 +316,19 @@ def concatenate(parts: Sequence[Examples]) -> Examples:
     return whole
 
 
+def _rows(which: np.ndarray, count: int) -> np.ndarray:
+    """Returns a mask or indices as indices from 0. A few of them take no time, however many examples there are."""
+    # Raises as NumPy does for any array.
+    np.broadcast_to(0, count)[which]
+    return np.flatnonzero(which) if which.dtype == np.bool_ else which.astype(np.int64) % count
+
+
 def _points(name: str, values: Any, joints: int, axes: int, count: int | None) -> Any:
     if values is None:
         return None
-    array = np.asarray(values)
+    array: Any = values if isinstance(values, Selection) else np.asarray(values)
     array = array if array.dtype.kind == "f" else array.astype(np.float64)
-    if array.ndim == 3 and axes == 2 and array.shape[2] == 3:
+    if len(array.shape) == 3 and axes == 2 and array.shape[2] == 3:
         array = np.where(array[..., 2:] > 0, array[..., :2], np.nan)
     if array.shape[1:] != (joints, axes) or count not in (None, len(array)):
         raise ValueError(
@@ -338,12 +374,14 @@ def _numbers(name: str, values: Any, count: int, dtype: type[np.number]) -> Any:
 
 
 def _tracks(values: Any, count: int) -> Any:
-    """Returns int64 `[N]` from 0."""
+    """Returns int64 `[N]`, none below 0."""
     if values is None:
         return None
-    if np.shape(values) != (count,):
-        raise ValueError(f"tracks must be {count:,} numbers or names, one for each example.")
     array = np.asarray(values)
+    # Data frames hold text as objects.
+    array = np.array(array.tolist()) if array.dtype.kind == "O" else array
+    if array.shape != (count,) or array.dtype.kind == "O" or (array != array).any():
+        raise ValueError(f"tracks must be {count:,} numbers or names, one for each example.")
     is_numbered = array.dtype == np.int64 and array.min(initial=0) >= 0
     return array if is_numbered else np.unique(array, return_inverse=True)[1]
 
@@ -352,7 +390,8 @@ def _image_sizes(values: Any, count: int) -> Any:
     if values is None:
         return None
     array = np.asarray(values)
-    if array.shape not in ((2,), (count, 2)) or array.dtype.kind not in "iuf" or not (array >= 0).all():
+    valid = array.shape in ((2,), (count, 2)) and array.dtype.kind in "iuf"
+    if not (valid and array.min(initial=0) >= 0 and array.max(initial=0) < 2**31):
         raise ValueError(f"image_sizes must be (height, width) in pixels, one for all or [{count}, 2].")
     return np.broadcast_to(array.astype(np.int32, copy=False), (count, 2))
 
