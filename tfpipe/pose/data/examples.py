@@ -76,6 +76,7 @@ class Examples(PoseSource):
     image_sizes: Any = None
     image_ids: Any = None
     box_scores: Any = None
+    category_ids: Any = None
     # A reader's, which also keeps what is known of the images.
     cache_dir: Path | None = None
     _images_found = False

@@ -112,7 +112,7 @@ class Videos(Footage):
             return
         cameras, size = examples.cameras[examples.camera_ids[ids]], 3 * len(examples.joints)
         # The kernel's float32 would be too coarse far from the world's origin.
-        values = (examples.coords3d[ids] - cameras.position[:, None]).astype(np.float32).ravel()
+        values = (examples.stored("coords3d")[ids] - cameras.position[:, None]).astype(np.float32).ravel()
         table, unflipped = _camera_table(cameras, np.zeros((len(ids), 3)), sizes), np.zeros(len(ids), np.bool_)
         outputs = rows, out[:, None], known[:, None]
         lifting.project(values, size * rows[:, None], size, table, unflipped, self._columns, *outputs)
@@ -123,8 +123,8 @@ class Videos(Footage):
 
     def poses(self, ids: np.ndarray, made: Camera | None) -> tuple[np.ndarray, Camera]:
         examples, ids = self.source, ids.ravel()
-        store_file.check(examples.coords3d, examples.camera_ids)
-        return examples.coords3d[ids].astype(np.float64), examples.cameras[examples.camera_ids[ids]]
+        examples.check_cache()
+        return examples.stored("coords3d")[ids].astype(np.float64), examples.cameras[examples.camera_ids[ids]]
 
     def labels(self, ids: np.ndarray) -> dict[str, np.ndarray]:
         texts = {"activity_name": self.source.activity_names, "scene_name": self.source.scene_names}
