@@ -1,12 +1,14 @@
 """What a user gives for one stream: some examples, several sets one after another, or several with exact counts."""
 
 import dataclasses
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from tfpipe.core.mixture import joined_table
+from tfpipe.errors import DataWarning
 from tfpipe.pose import joints as joints_lib, universal
 from tfpipe.pose.camera import Camera
 from tfpipe.pose.data.source import PoseSource, Records
@@ -75,6 +77,16 @@ def places_in(given: Stream, kept: Stream) -> np.ndarray:
         found = (next(place for place, other in rest if other == path) for path in _paths(part))
         places.append(np.fromiter(found, np.int64, len(part)))
     return np.concatenate(places)
+
+
+def mirror_of(joints: JointSet, flips: bool) -> np.ndarray:
+    """Returns the joints' order in a flipped row. Without `flips`, they need no partners."""
+    unchanged = np.arange(len(joints))
+    mirror = joints.mirror if flips else unchanged
+    if flips and len(joints) > 1 and joints.pairs is None and (mirror == unchanged).all():
+        message = "No joint's name says left or right, so flips swap none. Give pose.JointSet(names, pairs=...)."
+        warnings.warn(message, DataWarning, stacklevel=4)
+    return mirror
 
 
 class CombinedExamples:

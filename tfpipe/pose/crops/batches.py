@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import warnings
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,11 @@ from tfpipe.core.fingerprint import Description, typical_size
 from tfpipe.core.pipeline import Batcher, Pipeline
 from tfpipe.core.schedule.plan import Step
 from tfpipe.core.schedule.sections import Steps
-from tfpipe.errors import DataWarning
 from tfpipe.kernels.buffers import check_size
 from tfpipe.pose.augment import Augment
 from tfpipe.pose.crops.geometry import Cropper
 from tfpipe.pose.crops.render import CropFormat, CropRenderer
-from tfpipe.pose.joints import JointSet
-from tfpipe.pose.streams import CombinedExamples
+from tfpipe.pose.streams import CombinedExamples, mirror_of
 
 _CHECKED_IMAGES = 15
 
@@ -33,9 +30,9 @@ def crops_pipeline(
 ) -> Pipeline:
     """With `places`, each example's index among those that the user gave, the crops are reversible."""
     image, index = ("x_2d", "index_2d") if examples.flat else ("x", "index")
-    mirror = _mirror(examples.joints, augment)
+    mirror = mirror_of(examples.joints, bool(augment.flip))
     detected = examples.detection_joints
-    other_mirror = _mirror(detected, augment) if detected and detected != examples.joints else mirror
+    other_mirror = mirror_of(detected, bool(augment.flip)) if detected and detected != examples.joints else mirror
     cropper = Cropper(augment, format.size, mirror, other_mirror, reversible=places is not None)
     if renderer:
         renderer.check_orientations(examples.sample(_CHECKED_IMAGES))
@@ -70,15 +67,6 @@ def crops_pipeline(
         is_random=augment != Augment.only() or examples.is_random,
         constant=["image_path", "image_path_2d", "activity_name", "scene_name", index],
     )
-
-
-def _mirror(joints: JointSet, augment: Augment) -> np.ndarray:
-    unchanged = np.arange(len(joints))
-    mirror = joints.mirror if augment.flip else unchanged
-    if augment.flip and len(joints) > 1 and joints.pairs is None and (mirror == unchanged).all():
-        message = "No joint's name says left or right, so flips swap none. Give pose.JointSet(names, pairs=...)."
-        warnings.warn(message, DataWarning, stacklevel=4)
-    return mirror
 
 
 def _fields(examples: CombinedExamples) -> dict[str, Field]:

@@ -1,7 +1,6 @@
 """Where a window's keypoints and its 3D joints come from: annotated videos, or motion capture before a camera."""
 
 import abc
-import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,7 +9,6 @@ import numpy as np
 from tfpipe._progress import progress
 from tfpipe._threads import ordered_map
 from tfpipe.core.cache import store_file
-from tfpipe.errors import DataWarning
 from tfpipe.kernels.pose import lifting
 from tfpipe.motion.window_index import Rows
 from tfpipe.motion.windows import Window
@@ -93,13 +91,11 @@ class Videos(Footage):
         if self.missing:
             known[1] = known[0].take(mirror, axis=1)
         self._known = known if self.missing else None
-        if not detections and examples.detections_differ:
-            warnings.warn(
-                "These examples have detections, which are unused: the keypoints are the 3D joints' projections. Set "
-                "detections=True.",
-                DataWarning,
-                stacklevel=4,
-            )
+
+    def lacking(self, joints: np.ndarray) -> int:
+        """Counts the examples in which any of these 3D joints is unknown."""
+        chunks = (self.source.coords3d[start : start + _CHUNK, joints] for start in range(0, len(self.source), _CHUNK))
+        return sum(np.count_nonzero(~np.isfinite(chunk.sum(axis=(1, 2)))) for chunk in chunks)
 
     def _normalise(self, ids: np.ndarray, detections: bool, out: np.ndarray, known: np.ndarray) -> None:
         examples, rows = self.source, np.arange(len(ids))

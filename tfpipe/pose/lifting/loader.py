@@ -24,12 +24,11 @@ from tfpipe.motion.window_index import Naming, Windows
 from tfpipe.motion.windows import Window
 from tfpipe.pose import joints as joints_lib
 from tfpipe.pose.data.source import PoseSource
-from tfpipe.pose.joints import JointSet
 from tfpipe.pose.lifting import targets as targets_lib
 from tfpipe.pose.lifting.batches import LABELS, Part, WindowBatches
 from tfpipe.pose.lifting.footage import Footage, Staged, Videos, joint_columns
 from tfpipe.pose.motion_views import MotionViews
-from tfpipe.pose.streams import Stream
+from tfpipe.pose.streams import Stream, mirror_of
 
 _SAMPLE = 128
 # At 50 frames a second, a greater step leaves fewer than five.
@@ -50,8 +49,10 @@ class WindowLoader(loader.Loader):
         schedule: batch size, order, length, shard and resume.
         flip: the probability of mirroring a window together with its target. `"both"` gives each window as it is and,
             as `keypoints_2` and so on, mirrored, with the fields that `average_views` needs.
-        detections: take the examples' detections as the keypoints, and not the 3D joints' projections.
-        root: the name of the joint that targets are relative to, or several for their mean. By default the pelvis.
+        detections: take the examples' detections as the keypoints, and not the 3D joints' projections. By default
+            any that are unused give a warning, which False turns off.
+        root: the name of the joint that targets are relative to, or several for their mean. By default the pelvis,
+            or without one the middle of the hips.
         reversible: add each target's `index` among the examples, and the fields that `uncrop` needs.
         as_supervised: yield `(keypoints, coords3d_true, weights)` for Keras. A joint's weight is 0 where it is unknown.
         inputs, targets: other fields for that tuple, as in `sequences.load`.
@@ -74,7 +75,7 @@ class WindowLoader(loader.Loader):
         schedule: Schedule,
         *,
         flip: float | str = 0.0,
-        detections: bool = False,
+        detections: bool | None = None,
         root: str | Sequence[str] | None = None,
         reversible: bool = False,
         as_supervised: bool = False,
@@ -84,7 +85,7 @@ class WindowLoader(loader.Loader):
         recipe = loader.recipe_of(WindowLoader, locals())
         _check_window(window, schedule)
         supervised.check_unused(as_supervised, inputs=inputs, targets=targets)
-        _options.boolean("detections", detections)
+        _options.choice("detections", detections, (None, False, True))
         _options.boolean("reversible", reversible)
         if isinstance(flip, str):
             _options.choice("flip", flip, ["both"])
@@ -92,9 +93,10 @@ class WindowLoader(loader.Loader):
             flip = _options.number("flip", 0 if flip is False else flip, 0, 1)
         stream = Stream.of(examples, "examples")
         sources, has_labels = _sources(stream, detections, as_supervised)
+        detections = bool(detections)
         seen = [(detections and source.detection_joints) or source.joints for source in sources]
         self.joints, self.keypoint_joints = joints_lib.union([each.joints for each in sources]), joints_lib.union(seen)
-        mirror, keypoint_mirror = _mirror(self.joints, flip), _mirror(self.keypoint_joints, flip)
+        mirror, keypoint_mirror = mirror_of(self.joints, bool(flip)), mirror_of(self.keypoint_joints, bool(flip))
 
         parts: list[Part] = []
         for source, own in zip(sources, seen, strict=True):
@@ -133,6 +135,8 @@ class WindowLoader(loader.Loader):
             both = with_views(dataclasses.replace(pipeline, is_random=True), 2)
             pipeline = dataclasses.replace(both, is_random=pipeline.is_random)
         _warn_of_odd_runs(batches)
+        if has_labels:
+            _warn_of_unknown_roots(parts)
         self._start(pipeline, recipe)
 
 
@@ -149,7 +153,7 @@ def _check_window(window: Window, schedule: Schedule) -> None:
         raise ValueError("buckets needs examples of varying length, and windows have one: leave it out.")
 
 
-def _sources(stream: Stream, detections: bool, as_supervised: bool) -> tuple[list[PoseSource], bool]:
+def _sources(stream: Stream, detections: bool | None, as_supervised: bool) -> tuple[list[PoseSource], bool]:
     """Returns the sets that have examples, and whether they have 3D joints."""
     sources = [source for source in stream.parts if len(source)]
     labelled = {source.is_3d and source.has_labels for source in sources}
@@ -164,14 +168,12 @@ def _sources(stream: Stream, detections: bool, as_supervised: bool) -> tuple[lis
             "detections=True needs a detector's points in each set of Examples: add them with with_detections, or with "
             "pose.read(..., detections=)."
         )
+    if detections is None and any(each.detections_differ for each in videos):
+        _warn(
+            "These examples have detections, which are unused: the keypoints are the 3D joints' projections. Set "
+            "detections=True, or False to turn this warning off."
+        )
     return sources, any(labelled)
-
-
-def _mirror(joints: JointSet, flip: float | str) -> np.ndarray:
-    mirror = joints.mirror if flip else np.arange(len(joints))
-    if flip and len(joints) > 1 and joints.pairs is None and (mirror == np.arange(len(joints))).all():
-        _warn("No joint's name says left or right, so flips swap none. Give pose.JointSet(names, pairs=...).")
-    return mirror
 
 
 def _footage(source: Any, window: Window, detections: bool, columns: np.ndarray, mirror: np.ndarray) -> Footage:
@@ -253,6 +255,15 @@ def _warn_of_odd_runs(batches: WindowBatches) -> None:
             f"About {repeats:.0%} of the windows' frames are repeats: the tracks fall into {len(lengths):,} runs "
             f"of consecutive frames with a median length of {np.median(lengths):,.0f}. Check frames= and tracks=, keep "
             "frames without a detection as NaN instead of leaving them out, or use a shorter window."
+        )
+
+
+def _warn_of_unknown_roots(parts: Sequence[Part]) -> None:
+    counts = (part.footage.lacking(part.root) for part in parts if isinstance(part.footage, Videos))
+    if unknown := sum(counts):
+        _warn(
+            f"{unknown:,} examples have no label for the root, so all joints of their targets are masked. Another "
+            "root= may keep them."
         )
 
 

@@ -67,8 +67,9 @@ def _steps(tracks: np.ndarray, differences: np.ndarray, count: int) -> np.ndarra
 def _one_track(examples: Examples) -> np.ndarray:
     """Without tracks, examples are taken for one video unless anything speaks against that."""
     ids = np.unique(np.linspace(0, len(examples) - 1, _SAMPLE).astype(np.int64))
-    columns = examples.table(ids)
-    columns["image folder"] = np.array(list(map(os.path.dirname, columns.pop("id"))))
+    table = examples.table(ids)
+    columns = {name: table[name] for name in ("subject", "activity_name", "scene_name") if name in table}
+    columns["image folder"] = np.array(list(map(os.path.dirname, table["id"])))
     if examples.is_3d:
         columns["camera"] = examples.camera_ids[ids]
     if varied := [name for name, column in columns.items() if (column != column[0]).any()]:
