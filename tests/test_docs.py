@@ -87,7 +87,7 @@ def run_blocks(page):
 @pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")
 @pytest.mark.parametrize("page", [p for p in PAGES if p != TUTORIAL and BLOCK.search(p.read_text())], ids=name_of)
 def test_a_pages_examples_run(users_machine, tmp_path, page):
-    if re.search("WindowLoader\\(|load_windows\\(", page.read_text()):
+    if re.search(r"(?<!pose\.)(WindowLoader|load_windows)\(", page.read_text()):
         write_long_recordings(tmp_path)
     if "HumanML3D(" in page.read_text():
         humanml3d.write(tmp_path / "HumanML3D")

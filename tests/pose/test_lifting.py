@@ -168,10 +168,16 @@ def test_keras_gets_keypoints_targets_and_weights():
     ]
 
 
+def test_image_size_fills_in_unknown_sizes():
+    batch = everything(filmed([0, 1], image_sizes=[(0, 0), (500, 1000)]), Window(1), image_size=(1000, 500))
+    assert_allclose(batch["keypoints"][:, 0, 1], [[-1, -1], [-0.998, 0]], atol=1e-6)
+
+
 def test_the_root_may_be_a_mean_of_joints():
     examples = filmed(range(3), names=["lhip", "nose", "rhip", "head"])
     expected = examples.coords3d - examples.coords3d[:, [0, 2]].mean(axis=1, keepdims=True)
-    assert_allclose(everything(examples, root=("left_hip", "rhip"))["coords3d_true"], expected / 1000, atol=1e-6)
+    for root in (None, ("left_hip", "rhip")):
+        assert_allclose(everything(examples, root=root)["coords3d_true"], expected / 1000, atol=1e-6)
 
 
 def test_sets_with_other_joints_share_a_batch_in_exact_counts(walks):
@@ -270,7 +276,8 @@ def flat():
         (lambda: everything(filmed([0, 1], scene_names=["a", "b"])), "differ in their scene_name"),
         (lambda: everything(filmed([0, 1], cameras=pose.Camera.stack([PINHOLE] * 2))), "differ in their camera"),
         (lambda: everything(poses.numbered(3), root="a"), "frames=, tracks="),
-        (lambda: everything(filmed([0], image_sizes=None)), "image_sizes="),
+        (lambda: everything(filmed([0], image_sizes=None)), "image_size="),
+        (lambda: everything(filmed([0]), image_size=(9, 9)), "no effect"),
         (lambda: everything(filmed([0], names=["a", "b"])), "root="),
         (lambda: everything(filmed([0]), root="lwri", flip=0.5), "other side"),
         (lambda: everything(filmed([0]), flip=True), "flip=0.5"),

@@ -76,6 +76,7 @@ def write_json(path, content):
 def h36m_json(root, subject, count, t=None, scale=1):
     world, names = people(count, seed=subject), [f"s_{subject:02}/{i + 1:06}.jpg" for i in range(count)]
     shared = {"subject": subject, "action_name": "Eating", "action_idx": 4, "subaction_idx": 2, "cam_idx": 3}
+    shared |= {"height": 240, "width": 340}
     images = [shared | {"id": 7 * i, "file_name": name, "frame_idx": i} for i, name in enumerate(names)]
     boxes = [{"id": i, "image_id": 7 * i, "bbox": box(project(world[i]))} for i in range(count)]
     camera = {"R": ROTATION, "t": -ROTATION @ POSITION if t is None else t, "f": [300, 320], "c": [170, 110]}

@@ -68,11 +68,6 @@ class Videos(Footage):
         self, examples: Examples, window: Window, detections: bool, columns: np.ndarray, mirror: np.ndarray
     ) -> None:
         self.source, self.runs, self._spacing, self._mirror = examples, find_runs(examples), window.spacing, mirror
-        if examples.image_sizes is None or not examples.image_sizes.all():
-            raise ValueError(
-                "Keypoints are normalised by their image's size, which these examples lack: give "
-                "pose.Examples(..., image_sizes=(height, width))."
-            )
         self._columns = joint_columns(columns, np.arange(len(columns)), mirror)
         self._points = np.empty((len(examples), len(mirror), 2), np.float32)
         # Masks are small enough to keep mirrored as well.

@@ -1,7 +1,9 @@
 """Windows of 2D keypoints with 3D targets, for models that lift poses over time."""
 
+import copy
 import dataclasses
 import functools
+import itertools
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -23,6 +25,7 @@ from tfpipe.motion.splits import Spans
 from tfpipe.motion.window_index import Naming, Windows
 from tfpipe.motion.windows import Window
 from tfpipe.pose import joints as joints_lib
+from tfpipe.pose.data.examples import Examples
 from tfpipe.pose.data.source import PoseSource
 from tfpipe.pose.lifting import targets as targets_lib
 from tfpipe.pose.lifting.batches import LABELS, Part, WindowBatches
@@ -53,6 +56,7 @@ class WindowLoader(loader.Loader):
             any that are unused give a warning, which False turns off.
         root: the name of the joint that targets are relative to, or several for their mean. By default the pelvis,
             or without one the middle of the hips.
+        image_size: `(height, width)` in pixels, for the examples whose `image_sizes` are unknown.
         reversible: add each target's `index` among the examples, and the fields that `uncrop` needs.
         as_supervised: yield `(keypoints, coords3d_true, weights)` for Keras. A joint's weight is 0 where it is unknown.
         inputs, targets: other fields for that tuple, as in `sequences.load`.
@@ -77,6 +81,7 @@ class WindowLoader(loader.Loader):
         flip: float | str = 0.0,
         detections: bool | None = None,
         root: str | Sequence[str] | None = None,
+        image_size: Sequence[int] | None = None,
         reversible: bool = False,
         as_supervised: bool = False,
         inputs: Any = None,
@@ -93,7 +98,7 @@ class WindowLoader(loader.Loader):
             flip = _options.number("flip", 0 if flip is False else flip, 0, 1)
         stream = Stream.of(examples, "examples")
         sources, has_labels = _sources(stream, detections, as_supervised)
-        detections = bool(detections)
+        sources, detections = _with_image_sizes(sources, image_size), bool(detections)
         seen = [(detections and source.detection_joints) or source.joints for source in sources]
         self.joints, self.keypoint_joints = joints_lib.union([each.joints for each in sources]), joints_lib.union(seen)
         mirror, keypoint_mirror = mirror_of(self.joints, bool(flip)), mirror_of(self.keypoint_joints, bool(flip))
@@ -174,6 +179,28 @@ def _sources(stream: Stream, detections: bool | None, as_supervised: bool) -> tu
             "detections=True, or False to turn this warning off."
         )
     return sources, any(labelled)
+
+
+def _with_image_sizes(sources: list[Any], size: Sequence[int] | None) -> list[PoseSource]:
+    lacking = [
+        isinstance(each, Examples) and (each.image_sizes is None or not each.image_sizes.all()) for each in sources
+    ]
+    if size is None and any(lacking):
+        raise ValueError(
+            "Keypoints are normalised by their image's size, which some of these examples lack. Set "
+            "image_size=(height, width), or give pose.Examples its image_sizes."
+        )
+    if size is None:
+        return sources
+    if np.shape(size) != (2,) or not any(lacking):
+        fault = "is not (height, width)" if any(lacking) else "would have no effect: all these examples have their own"
+        raise ValueError(f"image_size={size!r} {fault}.")
+    sides = np.array([_options.integer("image_size", side, 1, 1 << 30) for side in size], np.int32)
+    sources = [copy.copy(each) if lacks else each for each, lacks in zip(sources, lacking, strict=True)]
+    for each in itertools.compress(sources, lacking):
+        known = np.zeros((len(each), 2), np.int32) if each.image_sizes is None else each.image_sizes
+        each.image_sizes = np.where(known.all(axis=1, keepdims=True), known, sides)
+    return sources
 
 
 def _footage(source: Any, window: Window, detections: bool, columns: np.ndarray, mirror: np.ndarray) -> Footage:

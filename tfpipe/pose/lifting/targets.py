@@ -9,22 +9,21 @@ from tfpipe.core.fields import INDEX, Batch, Field
 from tfpipe.errors import some
 from tfpipe.pose.camera import Camera
 from tfpipe.pose.joints import JointSet
+from tfpipe.pose.suffixes import in_each_skeleton
 
 MILLIMETRES_PER_UNIT = 1000.0
-_PELVIS = ("pelv", "pelvis", "hips", "hip", "midhip", "root")
 
 
 def find_root(joints: JointSet, root: str | Sequence[str] | None, flips: bool) -> np.ndarray:
     """Returns the joints whose mean is the root."""
-    if root is None:
-        plain = {"".join(filter(str.isalnum, name.lower())): joint for joint, name in enumerate(joints)}
-        if found := [plain[name] for name in _PELVIS if name in plain]:
-            return np.array(found[:1])
+    wanted = [["pelv"], ["lhip", "rhip"]] if root is None else [list(_options.names("root", root))]
+    found = (places for names in wanted for places in in_each_skeleton(joints, names))
+    chosen = next((places for places in found if places.min() >= 0), None)
+    if chosen is None:
         raise ValueError(
-            f"Targets are relative to the pelvis, and there is none among {some(joints.names, 30)}. Name the joint "
-            "with root=, or several for their mean, as in root=('lhip', 'rhip')."
+            f"Targets are relative to {'the pelvis' if root is None else repr(root)}, which is not among "
+            f"{some(joints.names, 30)}. Name one of those with root=, or several for their mean."
         )
-    chosen = joints.indices(_options.names("root", root))
     if flips and {joints.partners()[joint] for joint in chosen} != set(chosen):
         raise ValueError(f"A flip would move root={root!r} to the other side. Name both sides, or set flip=0.")
     return chosen
