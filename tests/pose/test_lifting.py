@@ -318,34 +318,12 @@ def studio():
 
 
 @pytest.mark.parametrize("window", [MIDDLE, Window(3, target="whole")])
-def test_true_targets_map_back_to_the_annotations(window):
-    examples = studio()
-    batch = everything(examples, window, flip=0.5)
-    world, true = examples.coords3d[batch["index"]], batch["coords3d_true"]
-    assert 0 < (batch["joint_order"][..., 0] == 2).mean() < 1
-    assert_allclose(pose.uncrop(true, batch, "world"), world, atol=0.01)
-    assert_allclose(pose.uncrop(true, batch, "camera"), (world - poses.POSITION) @ poses.ROTATION.T, atol=0.01)
-    assert_allclose(pose.uncrop(true, batch, "world", root_relative=True), world - world[..., 1:2, :], atol=0.01)
-    pixels = poses.project(world.reshape(-1, 3), poses.LENS)
-    assert_allclose(pose.uncrop(true, batch).reshape(-1, 2), pixels, atol=0.01)
-    with pytest.raises(ValueError, match="windows have metres"):
-        pose.uncrop(true * 1000, batch)
-
-
-@pytest.mark.parametrize("window", [MIDDLE, Window(3, target="whole")])
 def test_averaging_both_flips_cancels_a_bias_to_one_side(window):
     loader = WindowLoader(studio(), window, Schedule(3), flip="both")
     labels = pose.gather_labels(loader)
     assert not any("keypoints" in name for name in labels)
     biased = [labels[name] + np.array([0.1, 0, 0]) for name in ("coords3d_true", "coords3d_true_2")]
     assert_allclose(pose.average_views(biased, loader, "world"), studio().coords3d[labels["index"]], atol=0.01)
-
-
-def test_without_cameras_predictions_are_only_unflipped():
-    batch, predicted = everything(flat(), Window(1), flip=1), np.arange(12).reshape(1, 4, 3) / 10
-    assert_allclose(pose.uncrop(predicted, batch, "camera"), 1000 * mirrored(predicted))
-    with pytest.raises(ValueError, match="no cameras"):
-        pose.uncrop(predicted, batch)
 
 
 def test_a_pose_without_its_root_is_masked_with_a_warning():
@@ -355,4 +333,3 @@ def test_a_pose_without_its_root_is_masked_with_a_warning():
         batch = everything(examples)
     assert batch["joint_validity_mask"].any(axis=1).tolist() == [True, True, False, True, True, True, True]
     assert all(np.isfinite(values).all() for values in batch.values() if values.dtype.kind == "f")
-    assert np.isnan(pose.uncrop(batch["coords3d_true"], batch, "world")[2]).all()

@@ -167,7 +167,12 @@ def _sources(stream: Stream, detections: bool | None, as_supervised: bool) -> tu
             "Examples without coords3d and cameras have no targets. They are for inference: load them on their own, "
             "without as_supervised."
         )
-    videos = [source for source in sources if not isinstance(source, MotionViews)]
+    videos = [source for source in sources if isinstance(source, Examples)]
+    if any(each.frames is None for each in videos):
+        raise ValueError(
+            "Windows over time need each example's frame number, and these examples have none. Use a video dataset, "
+            "or pose.Examples(..., frames=, tracks=)."
+        )
     if detections and not (videos and all(each.detection_joints or not each.is_3d for each in videos)):
         raise ValueError(
             "detections=True needs a detector's points in each set of Examples: add them with with_detections, or with "

@@ -28,11 +28,6 @@ class Runs(NamedTuple):
 
 def find_runs(examples: Examples) -> Runs:
     """A run ends with its track, and wherever the frame number grows by anything but the track's step."""
-    if examples.frames is None:
-        raise ValueError(
-            "Windows over time need each example's frame number, and these examples have none. Use a video dataset, "
-            "or pose.Examples(..., frames=, tracks=)."
-        )
     tracks = _one_track(examples) if examples.tracks is None else examples.tracks
     order = np.lexsort((examples.frames, tracks))
     tracks, differences = tracks[order], np.diff(examples.frames[order])
