@@ -195,7 +195,8 @@ def test_after_map_and_mix():
         (TRUE_2D.reshape(7, -1), BATCH, {}, r"not \[7, 34\]"),
         ({"a": TRUE_2D}, BATCH, {}, "choose one of 'a'"),
         (TRUE_3D, BOTH, {"stream": "2d"}, "no cameras.*confidence=True"),
-        (np.dstack([TRUE_2D, np.full((7, 17), 0.9)]), BATCH, {"to": "camera"}, "from 0 to 1.*confidence=True"),
+        (np.dstack([TRUE_2D, np.full((7, 17), 1.2)]), BATCH, {"to": "camera"}, "is tiny.*confidence=True"),
+        ([TRUE_3D, TRUE_2D], BATCH, {}, "one of the model's outputs"),
         (TRUE_3D - TRUE_3D[:, :1], BATCH, {}, "seem to be relative"),
         (TRUE_3D - TRUE_3D.mean(axis=1, keepdims=True), BATCH, {"to": "world"}, "seem to be relative"),
         (TRUE_3D, BATCH, {"root_relative": True}, "no place in the image"),
@@ -309,6 +310,19 @@ def test_a_windows_root_is_not_added_twice():
     assert_near(pose.uncrop(absolute, batch, "world", root_relative=False), WORLD[batch["index"]])
     with pytest.raises(ValueError, match="far from their root"):
         pose.uncrop(absolute, batch, "world")
+
+
+def test_a_windows_predictions_must_be_in_metres():
+    batch = windows_of("middle").batch(0)
+    with pytest.raises(ValueError, match="seem to be in millimetres"):
+        pose.uncrop(batch["coords3d_true"] * 1000, batch, "camera")
+
+
+def test_a_window_without_a_labelled_root_has_no_place():
+    world = WORLD.copy()
+    world[1, 0] = np.nan
+    batch = windows_of("middle", {"coords3d": world, "cameras": CAMERA}).batch(0)
+    assert np.isnan(pose.uncrop(np.zeros((2, 17, 3)), batch, "world")).all(axis=(1, 2)).tolist() == [True, False]
 
 
 def test_windows_without_cameras_are_only_mirrored_back():

@@ -153,9 +153,10 @@ def _check_labels(first: Stream, second: Stream | None, as_targets: bool, shuffl
             continue
         fault = f"{stream.option} has boxes without labels"
         if as_targets and not any(labelled):
+            crops = "x" if first.parts[0].is_3d else "x_2d"
             raise ValueError(
                 f"{fault}, so as_supervised=True has no targets. To predict, leave it out and give Keras the inputs "
-                "alone, as in model.predict(dataset.map(lambda batch: batch['x_2d']))."
+                f"alone, as in model.predict(dataset.map(lambda batch: batch[{crops!r}]))."
             )
         if shuffled or stream is second or any(labelled):
             message = f"{fault}. All their joints are masked, so a loss on joints learns nothing from them."

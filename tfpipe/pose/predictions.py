@@ -22,7 +22,10 @@ _TURN = {"3d": "rot_to_orig_cam", "2d": "crop_to_image_2d"}
 _NEAREST = 0.75
 # Fractions of the crop stay below this, and a body in a crop's pixels does not.
 _FRACTION = 1.5
-_METRE = 1000
+# A heatmap's peak may pass 1, and some models give logits.
+_LARGEST_CONFIDENCE = 20
+# In millimetres. Not even an untrained model makes a body of 100 metres.
+_METRE, _LARGEST_BODY = 1000, 100_000
 
 
 def uncrop(
@@ -118,7 +121,7 @@ class _Crop:
         self._batch, self._stream, self._suffix = batch, stream, f"_{view}" * (view > 1)
         if _ORDER[stream] + self._suffix not in batch:
             raise ValueError(f"view={view} is not in the batch's {stream} stream. loader.views(n) gives views 1 to n.")
-        self._leading = tuple(batch[_ORDER[stream]].shape[:-1])
+        self._leading = tuple(np.shape(batch[_ORDER[stream]])[:-1])
         self._order = self._field(_ORDER[stream]).astype(np.int64)
         if joints is not None:
             joints, flipped = as_joint_set(joints), np.linalg.det(self._field(_TURN[stream])) < 0
@@ -169,8 +172,8 @@ class _Crop:
 
     def _from_3d(self, points: np.ndarray, to: str, root_relative: bool | None) -> np.ndarray:
         if self._stream == "2d" or (root_relative is None and _looks_like_confidence(points)):
-            fault = "The 2D stream has no cameras" if self._stream == "2d" else "All depths are from 0 to 1"
-            raise ValueError(f"{fault}, so these cannot be 3D joints. If the third column is one, set confidence=True.")
+            fault = "The 2D stream has no cameras" if self._stream == "2d" else "The third column is tiny"
+            raise ValueError(f"{fault}, so these are no 3D joints. For pixels with confidences, set confidence=True.")
         if "millimetres_per_unit" in self._batch:
             points, root_relative = self._from_window(points, root_relative)
         if to == "camera":
@@ -199,6 +202,8 @@ class _Crop:
         # It has no views and no time axis.
         unit = to_numpy(self._batch["millimetres_per_unit"]).repeat(math.prod(self._leading[1:]))[:, None, None]
         points = points * unit
+        if _most_rows(points, lambda _, size: size > _LARGEST_BODY):
+            raise ValueError("These joints seem to be in millimetres, and a window's are in metres: divide by 1,000.")
         if root_relative is not None or not self._has("root_position"):
             return points, root_relative
         if _most_rows(points, lambda depth, size: depth > np.maximum(size, _METRE)):
@@ -206,7 +211,9 @@ class _Crop:
                 "These joints are far from their root, and a window's targets are relative to it. If you have added "
                 "the root's position already, set root_relative=False."
             )
-        return points + self._field("root_position")[:, None] * unit, False
+        # A root that is not labelled is 0.
+        root = self._field("root_position")[:, None]
+        return points + np.where(root.any(axis=2, keepdims=True), root * unit, np.nan), False
 
     def _project(self, points: np.ndarray) -> np.ndarray:
         # Unknown joints are 0, and so have no pixel.
@@ -248,19 +255,24 @@ def _as_joints(predicted: Any, confidence: bool) -> np.ndarray:
     _options.boolean("confidence", confidence)
     if isinstance(predicted, Mapping):
         raise TypeError(f"The predictions must be one array: choose one of {', '.join(map(repr, predicted))}.")
+    if isinstance(predicted, list | tuple) and any(getattr(each, "ndim", 0) > 2 for each in predicted):
+        raise TypeError(
+            f"The predictions must be one array, and these are {len(predicted)}. Choose one of the model's outputs, "
+            "or give a list of views to average_views."
+        )
     values = to_numpy(predicted).astype(np.float64)
     if values.ndim < 3 or values.shape[-1] - confidence not in (2, 3):
         raise ValueError(
             f"The predictions must be [B, J, {2 + confidence}] for pixels or [B, J, {3 + confidence}] for 3D joints, "
             f"not {list(values.shape)}. With confidence=True, and only then, they have a last column for it."
         )
-    return values
+    return np.where(np.isfinite(values), values, np.nan)
 
 
 def _stream(batch: Mapping[str, Any], values: np.ndarray, to: str, stream: str | None, joints: Any) -> str:
     """Returns the one stream that the predictions can be for."""
     _options.choice("to", to, ("image", "camera", "world"))
-    shapes = {name: tuple(batch[field].shape) for name, field in _ORDER.items() if field in batch}
+    shapes = {name: tuple(np.shape(batch[field])) for name, field in _ORDER.items() if field in batch}
     _options.choice("stream", stream, (None, *shapes))
     if joints is not None:
         shapes = {name: (*shape[:-1], len(as_joint_set(joints))) for name, shape in shapes.items()}
@@ -301,9 +313,9 @@ def _as_weights(given: Any, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _looks_like_confidence(points: np.ndarray) -> bool:
-    finite = points[np.isfinite(points).all(axis=2)]
-    third = finite[:, 2]
-    return bool(third.any() and third.min() >= 0 and third.max() <= 1 and np.abs(finite[:, :2]).max() > 10)
+    """Says whether the third column is small, and far smaller than the others."""
+    x, y, third = np.nan_to_num(np.abs(points)).max(axis=(0, 1), initial=0)
+    return bool(0 < third <= _LARGEST_CONFIDENCE and max(x, y) > 10 * max(third, 1))
 
 
 def _most_rows(points: np.ndarray, test: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> bool:
