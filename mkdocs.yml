@@ -34,6 +34,7 @@ nav:
       - guides/motion-predictions.md
       - guides/poses.md
       - guides/pose-predictions.md
+      - guides/pose-scores.md
       - guides/pose-lifting.md
       - guides/sequences.md
       - guides/service.md

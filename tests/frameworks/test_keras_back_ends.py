@@ -50,6 +50,12 @@ def resume_fit(folders, root):
     assert (steps, remaining) == (18, 10) and all(map(np.array_equal, found, expected))
 
 
+def score_poses(folders, root):
+    from support import pose_scores
+
+    pose_scores.check_keras_metrics(root)
+
+
 def run_commands(folders, root):
     from tfpipe import cli
 
@@ -97,5 +103,5 @@ def test_fit_and_the_commands_train_and_resume(digits, tmp_path, backend):
 
 if __name__ == "__main__":
     data_dir, cache_dir, scratch = map(Path, sys.argv[1:])
-    for job in (resume_fit, run_commands):
+    for job in (resume_fit, score_poses, run_commands):
         job({"data_dir": data_dir, "cache_dir": cache_dir}, scratch)

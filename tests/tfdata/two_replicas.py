@@ -8,7 +8,7 @@ import tensorflow as tf
 import tfpipe
 from tfpipe import Buckets, Schedule, events, motion, pose, sequences
 
-from support import datasets, motions, poses
+from support import datasets, motions, pose_scores, poses
 
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
@@ -114,6 +114,11 @@ def test_fit_on_mixed_pose_batches(people):
         model.compile(keras.optimizers.Adam(0.1), dict.fromkeys(outputs, "mae"))
         losses = model.fit(tfpipe.distribute(batches), epochs=3, verbose=0, shuffle=False).history["loss"]
     assert model.optimizer.iterations.numpy() == 3 * len(batches) and losses[2] < losses[0]
+
+
+def test_pose_metrics_add_up_over_the_replicas():
+    with STRATEGY.scope():
+        pose_scores.check_keras_metrics()
 
 
 def test_a_mapped_dataset_is_shared_like_its_loader():

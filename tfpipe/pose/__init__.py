@@ -35,6 +35,16 @@ if TYPE_CHECKING:
     from tfpipe.pose.motion_views import MotionViews as MotionViews
     from tfpipe.pose.pictures import draw_poses as draw_poses, save_sheet as save_sheet
     from tfpipe.pose.predictions import average_views as average_views, uncrop as uncrop
+    from tfpipe.pose.scores.breakdown import Scores as Scores
+    from tfpipe.pose.scores.coco import CocoResults as CocoResults
+    from tfpipe.pose.scores.functions import (
+        auc as auc,
+        mpjpe as mpjpe,
+        n_mpjpe as n_mpjpe,
+        pa_mpjpe as pa_mpjpe,
+        pck as pck,
+    )
+    from tfpipe.pose.scores.metrics import AUC as AUC, MPJPE as MPJPE, PAMPJPE as PAMPJPE, PCK as PCK
     from tfpipe.pose.streams import joint_set as joint_set
 
 __getattr__, __dir__, __all__ = lazy_names(__name__, __file__)

@@ -4,26 +4,35 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfpipe.pose.joints import JointSet, short_name
+from tfpipe.pose.joints import JointSet
 
-_PELVIS = ("pelv", "hip", "hips", "midhip", "root")
+_PELVIS = ("pelv", "pelvis", "hip", "hips", "midhip", "mid_hip", "root")
 
 
 def in_each_skeleton(joints: JointSet, names: Sequence[str]) -> np.ndarray:
     """Returns int64 `[S, K]`: where each skeleton has those joints, or -1. A set without suffixes is one skeleton."""
-    left_hips = [(name, end) for name in joints for end in range(1, len(name) + 1) if short_name(name[:end]) == "lhip"]
-    # `short_name` skips underscores, so `lhip_h36m` would also give `h36m`.
-    suffixes = dict.fromkeys(name[end:] for name, end in left_hips if name[end - 1] != "_") or [""]
     found = []
-    for suffix in suffixes:
+    for suffix in _suffixes(joints):
         own = [place for place, name in enumerate(joints) if name.endswith(suffix)]
         bare = JointSet([joints[place].removesuffix(suffix) for place in own])
+        pelvis = next((place for place in bare.indices(_PELVIS, missing=-1) if place >= 0), -1)
         places = bare.indices(names, missing=-1)
-        pelvis = next((place for key in _PELVIS for place, name in enumerate(bare) if _plain(name) == key), -1)
-        places[[_plain(name) == "pelv" for name in names] & (places < 0)] = pelvis
+        places[(places < 0) & list(map(is_pelvis, names))] = pelvis
         found.append(np.array([*own, -1])[places])
     return np.array(found, np.int64)
 
 
-def _plain(name: str) -> str:
-    return short_name(name).lower().replace("_", "")
+def is_pelvis(name: str) -> bool:
+    return name.lower() in _PELVIS
+
+
+def _suffixes(joints: JointSet) -> list[str]:
+    """Returns what follows the name of each left hip."""
+    found = []
+    for name in joints:
+        if "hip" in name.lower():
+            starts = JointSet([name[:end] for end in range(len(name), 0, -1)])
+            # Of several matches, such as `lhip_` and `lhip`, the last is found.
+            if (cut := int(starts.indices(["left hip"], missing=-1)[0])) >= 0:
+                found.append(name[len(name) - cut :])
+    return list(dict.fromkeys(found)) or [""]

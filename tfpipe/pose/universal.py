@@ -1,6 +1,6 @@
 """The universal skeleton: every person at one size, so that a model need not guess how tall someone is.
 
-MeTRAbs reads it from MPI-INF-3DHP's `univ_annot3`, which is the true pose scaled about the pelvis by one factor for each
+MeTRAbs reads it from MPI-INF-3DHP's `univ_annot3`: the true pose, scaled about the pelvis by one factor for each
 sequence. VNect gives the size as 920 mm from knee to neck. The annotation files that we read lack those joints, so we
 measure each pose: a thigh, plus the way from the pelvis over the spine to the neck.
 """
@@ -45,7 +45,7 @@ def rescaler(joints: JointSet) -> Callable[[np.ndarray], np.ndarray]:
         if lost and not has_warned:
             has_warned = True
             message = (
-                f"{lost:,} of {len(world):,} poses lack the pelvis, the neck or both thighs, so universal_skeleton=True "
+                f"{lost:,} of {len(world):,} poses lack the pelvis, the neck or both thighs, so universal_skeleton "
                 "cannot measure them. All joints of such poses count as unknown, in later batches too."
             )
             warnings.warn(message, DataWarning, stacklevel=2)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfpipe import _text
+
 Columns = Mapping[str, np.ndarray]
 
 # Their numbers are names, however many there are.
@@ -69,14 +71,14 @@ class Summary:
     def text(self) -> str:
         blocks = ["\n".join([self.title, *(f"{name}: {fact}" for name, fact in self.facts.items())])]
         if self.spreads:
-            blocks.append(_table([["", *_QUANTILES, "mean"], *(_spread(*each) for each in self.spreads.items())]))
+            blocks.append(_text.table([["", *_QUANTILES, "mean"], *(_spread(*each) for each in self.spreads.items())]))
         for name, (names, table, distinct) in self.counts.items():
             heads = self.splits
             if len(heads) > 1:
                 heads, table = [*heads, "all"], np.column_stack([table, table.sum(axis=1)])
             rows = [[f"  {each}", *(f"{count:,}" for count in row)] for each, row in zip(names, table, strict=True)]
             shown = f", the {len(names)} most common" if len(names) < distinct else ""
-            blocks.append(_table([[f"{name} ({distinct:,}{shown})", *heads], *rows]))
+            blocks.append(_text.table([[f"{name} ({distinct:,}{shown})", *heads], *rows]))
         return "\n\n".join(blocks)
 
 
@@ -125,8 +127,3 @@ def _spread(name: str, column: np.ndarray) -> list[str]:
     if not len(known):
         return [name, *"-" * (len(_QUANTILES) + 1)]
     return [name, *map(number, [*np.quantile(known, list(_QUANTILES.values())), known.mean()])]
-
-
-def _table(rows: list[list[str]]) -> str:
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows)

@@ -12,6 +12,7 @@ from tfpipe import _files, _options
 from tfpipe.core.fields import to_numpy
 from tfpipe.errors import DataWarning
 from tfpipe.events.windows.loader import WindowLoader
+from tfpipe.formats import coco_results
 
 # Prophesee's, as RVT applies them: skip_us, min_diagonal, min_side and empty_images.
 _FILTERS = {"gen1": (500_000, 30, 10, False), "1mpx": (500_000, 60, 20, False)}
@@ -196,12 +197,10 @@ class CocoResults:
             ],
         }
         truth_path.write_text(json.dumps(truth))
-        # There may be many millions, so they are written one by one.
-        entries = _entries(image.predictions for image in images.values())
-        with predictions_path.open("w") as file:
-            file.write("[" + json.dumps(next(entries, None) or next(_entries([np.zeros((1, 6))]))))
-            file.writelines(f",\n{json.dumps(entry)}" for entry in entries)
-            file.write("]\n")
+        predictions = [image.predictions for image in images.values()]
+        coco_results.write(
+            predictions_path, _entries(predictions if any(map(len, predictions)) else [np.zeros((1, 6))])
+        )
 
 
 def _checked(loader: Any) -> WindowLoader:
