@@ -10,7 +10,8 @@ from absl import flags
 from keras import layers, ops
 
 import tfpipe
-from tfpipe.cli.models import fitting
+from tfpipe.cli.models import fitting, lifter, pose_report
+from tfpipe.core.fields import Batch
 from tfpipe.flags import for_pose, values
 from tfpipe.pose import JointSet, joint_set
 
@@ -19,44 +20,58 @@ _3D, _2D = "coords3d_true", "coords2d_true2d"
 
 
 def fit_from_flags(flag_values: flags.FlagValues, run: fitting.Run) -> None:
-    """Prints the test error of the model and of always answering with the mean pose, as the last line."""
+    """Ends with the test scores. The last line has the model's MPJPE, and that of the mean pose."""
     value = values.read(flag_values)
     values.refuse_given(value, ["validate_on"], "is not for the pose estimator, which is only tested at the end")
     first, second = for_pose.examples(value, "train")
-    batches = for_pose.of_examples(value, "train", first, second, as_supervised=False).dataset()
-    if "x" not in batches.element_spec:
-        raise ValueError("The pose estimator needs images with 3D joints, such as those of h36m, mpi_inf_3dhp or 3dpw.")
-    test = tfpipe.flags.dataset(flag_values, "test", as_supervised=False)
+    train = for_pose.of_examples(value, "train", first, second, as_supervised=False)
+    if _3D not in train.fields or not {"x", "keypoints"} & set(train.fields):
+        raise ValueError(
+            "The pose estimator needs images with 3D joints, such as those of h36m, mpi_inf_3dhp or 3dpw. To learn 3D "
+            "joints from 2D keypoints alone, set --lifting."
+        )
+    test = tfpipe.flags.loader(flag_values, "test", as_supervised=False)
     run.seed_keras()
-    joints, side, crops = joint_set(first), value["proc_side"], batches.element_spec["x"]
-    network = _network(crops, len(joints), value["data_format"])
-    names = ["x", "x_2d"] if second else ["x"]
+    joints = joint_set(first)
+    if "x" in train.fields:
+        predict = _fit(train.dataset(), joints, joint_set(second) if second else None, value["data_format"], run)
+    else:
+        predict = lifter.fit(train, value["window_target"], run)
+    pose_report.print_scores(predict, joints, train, test)
+
+
+def _fit(
+    batches: tf.data.Dataset, joints: JointSet, flat_joints: JointSet | None, data_format: str, run: fitting.Run
+) -> Callable[[Batch], np.ndarray]:
+    crops = batches.element_spec["x"]
+    height, width = crops.shape[1:3] if data_format == "channels_last" else crops.shape[2:]
+    size, loss_2d = np.array([width, height], np.float32), _distance_2d(2 / max(height, width))
+    network = _network(crops, len(joints), data_format)
+    names = ["x", "x_2d"] if flat_joints else ["x"]
     inputs = {name: keras.Input(crops.shape[1:], dtype=crops.dtype.name, name=name) for name in names}
     points, places = network(inputs["x"])
     outputs = {
         _3D: layers.Identity(name="3d")(points),
-        "coords2d_true": layers.Rescaling(side, name="projected")(places),
+        "coords2d_true": layers.Identity(name="projected")(places * size),
     }
-    losses = {_3D: _distance_3d(1 / _METRE), "coords2d_true": _distance_2d(2 / side)}
+    losses = {_3D: _distance_3d(1 / _METRE), "coords2d_true": loss_2d}
     matched = np.zeros(0)
-    if second:
-        matching = _matching(joints, joint_set(second))
+    if flat_joints:
+        matching = _matching(joints, flat_joints)
         matched = matching.sum(axis=1)
         flat = ops.einsum("kj,bjc->bkc", matching, network(inputs["x_2d"])[1])
-        outputs[_2D] = layers.Rescaling(side, name="2d")(flat)
-        losses[_2D] = _distance_2d(2 / side)
+        outputs[_2D] = layers.Identity(name="2d")(flat * size)
+        losses[_2D] = loss_2d
 
     def for_keras(batch: dict[str, tf.Tensor]) -> Any:
         known = tf.cast(batch["joint_validity_mask"], tf.float32) * tf.reshape(batch.get("weight", 1.0), (-1, 1))
         weights = {_3D: known, "coords2d_true": known}
-        if second:
+        if flat_joints:
             weights[_2D] = tf.cast(batch["joint_validity_mask2d"], tf.float32) * matched
         return {name: batch[name] for name in inputs}, {name: batch[name] for name in outputs}, weights
 
     run.fit(keras.Model(inputs, outputs), batches.map(for_keras), losses, None)
-    mean = _mean_pose(batches)
-    learned, plain = _test_errors(test, [lambda x: network.predict_on_batch(x)[0], lambda _: mean])
-    print(f"test error (mean joint distance): {learned:.0f} mm; the mean pose: {plain:.0f} mm")
+    return lambda batch: network.predict_on_batch(batch["x"])[0]
 
 
 def _network(crops: tf.TensorSpec, joints: int, data_format: str) -> keras.Model:
@@ -64,14 +79,14 @@ def _network(crops: tf.TensorSpec, joints: int, data_format: str) -> keras.Model
     given = keras.Input(crops.shape[1:], dtype=crops.dtype.name)
     image = layers.Rescaling(2 / 255 if crops.dtype == tf.uint8 else 2, -1)(given)
     image = image if data_format == "channels_last" else layers.Permute((2, 3, 1))(image)
-    image = layers.AveragePooling2D(max(image.shape[1] // _WORKING_SIDE, 1))(image)
+    image = layers.AveragePooling2D(max(min(image.shape[1:3]) // _WORKING_SIDE, 1))(image)
     for filters, stride, dilation in ((16, 2, 1), (32, 2, 1), (32, 1, 1), (32, 1, 2), (32, 1, 4)):
         image = layers.Conv2D(filters, 3, stride, "same", dilation_rate=dilation, use_bias=False)(image)
         image = layers.ReLU()(layers.BatchNormalization(momentum=0.9)(image))
-    cells = image.shape[1]
+    rows, columns = image.shape[1:3]
     heat, depth = (layers.Reshape((-1, joints))(layers.Conv2D(joints, 1)(image)) for _ in range(2))
     heat = layers.Softmax(axis=1)(heat * 3)
-    grid = ((np.mgrid[:cells, :cells][::-1].reshape(2, -1) + 0.5) / cells).astype(np.float32)
+    grid = ((np.mgrid[:rows, :columns][::-1].reshape(2, -1) + 0.5) / [[columns], [rows]]).astype(np.float32)
     places = ops.einsum("bpj,cp->bjc", heat, grid)
     seen = ops.concatenate([2 * places - 1, ops.sum(heat * depth, axis=1)[..., None] / 10], axis=2)
     hidden = layers.Dense(128, "relu")(layers.Flatten()(seen))
@@ -100,21 +115,3 @@ def _distance_3d(scale: float) -> Callable[[Any, Any], Any]:
 
 def _distance_2d(scale: float) -> Callable[[Any, Any], Any]:
     return lambda true, predicted: ops.mean(ops.abs(predicted - true), axis=2) * scale
-
-
-def _mean_pose(batches: tf.data.Dataset) -> np.ndarray:
-    sample = [(batch[_3D], batch["joint_validity_mask"]) for batch in batches.take(16).as_numpy_iterator()]
-    points, known = map(np.concatenate, zip(*sample, strict=True))
-    centred = ops.convert_to_numpy(_centred(points, points)) * known[..., None]
-    return centred.sum(axis=0) / np.maximum(known.sum(axis=0), 1)[:, None]
-
-
-def _test_errors(test: tf.data.Dataset, guesses: list[Callable[[Any], Any]]) -> np.ndarray:
-    totals, count = np.zeros(len(guesses)), 0
-    for batch in test.as_numpy_iterator():
-        known = batch["joint_validity_mask"] * np.reshape(batch.get("weight", 1), (-1, 1))
-        for number, guess in enumerate(guesses):
-            miss = _centred(np.asarray(guess(batch["x"]), np.float32) - batch[_3D], batch[_3D])
-            totals[number] += (np.linalg.norm(ops.convert_to_numpy(miss), axis=2) * known).sum()
-        count += known.sum()
-    return totals / count

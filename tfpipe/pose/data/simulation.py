@@ -95,17 +95,12 @@ def _draw(picture: Image.Image, camera: Camera, world: np.ndarray) -> Image.Imag
 
 
 def _h36m_files(subject: int, names: list[str], people: list[Any], studio: list[Camera], size: int) -> dict[str, Any]:
-    shared = {
-        "width": size,
-        "height": size,
-        "subject": subject,
-        "action_name": "Posing",
-        "action_idx": 2,
-        "subaction_idx": 1,
-    }
+    shared = {"width": size, "height": size, "subject": subject, "action_idx": 2, "subaction_idx": 1}
     images = [
-        shared | {"id": i, "file_name": name, "cam_idx": i % len(studio) + 1, "frame_idx": i}
-        for i, name in enumerate(names)
+        shared
+        | {"id": i, "file_name": name, "cam_idx": i % len(studio) + 1, "frame_idx": i}
+        | {"action_name": _action(world)}
+        for i, (name, (world, _)) in enumerate(zip(names, people, strict=True))
     ]
     boxes = [
         {"id": i, "image_id": i, "bbox": boxes_around(pixels[None], 1.2)[0].tolist()}
@@ -120,6 +115,14 @@ def _h36m_files(subject: int, names: list[str], people: list[Any], studio: list[
         "camera": dict(enumerate(calibration, 1)),
         "joint_3d": {2: {1: {frame: world for frame, (world, _) in enumerate(people)}}},
     }
+
+
+def _action(world: np.ndarray) -> str:
+    """Names a random pose by its looks, so that scores have something to be broken down by."""
+    neck, *wrists, left, right = world[H36M.indices(["neck", "lwri", "rwri", "lank", "rank"])]
+    if max(wrist[2] for wrist in wrists) > neck[2]:
+        return "Greeting"
+    return "Walking" if abs(left[1] - right[1]) > 400 else "Posing"
 
 
 def _mpii_entry(name: str, pixels: np.ndarray) -> dict[str, Any]:
