@@ -29,8 +29,8 @@ def print_scores(predict: Callable[[Batch], np.ndarray], joints: pose.JointSet, 
         learned.add(predict(batch), batch, groups=suffixes[known.argmax(axis=1)] if is_mixture else None)
         plain.add(np.broadcast_to(mean, batch["coords3d_true"].shape), batch)
     print(f"Test scores, with distances in millimetres, {note}:")
-    kinds = [next((kind for kind in ("action", "sequence") if len(learned.by(kind)) > 1), None), is_mixture and "group"]
-    for kind in filter(None, kinds):
+    varying = [kind for kind in ("action", "sequence") if len(learned.by(kind)) > 1]
+    for kind in varying[:1] + ["group"] * is_mixture:
         print(learned.table(kind), end="\n\n")
     totals = {"the model": learned.totals(), "the mean pose": plain.totals()}
     print(format_table(list(totals.items())))

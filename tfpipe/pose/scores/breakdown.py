@@ -156,7 +156,9 @@ class Scores:
 
     def _warn_if_mapped(self, predicted: Any, batch: Mapping[str, Any]) -> None:
         first = to_numpy(predicted)[:_GLANCE]
-        rows = {name: each[:_GLANCE] for name, each in batch.items() if np.iterable(each)}
+        rows = {
+            name: each[:_GLANCE] for name, each in batch.items() if isinstance(each, list) or getattr(each, "ndim", 0)
+        }
         errors = {to: self._score(["mpjpe"], self._poses(first, rows, to))[0].sum() for to in _PLACES}
         # Where two places have the same axes, rounding must not choose between them.
         if fitting := [to for to in _PLACES if errors[to] < 0.7 * errors[None] - 1]:
@@ -181,7 +183,8 @@ class Scores:
         _options.choice("by", kind, _KINDS)
         sums: dict[str, Any] = {}
         for key, each in self._sums.items():
-            sums[name] = sums.get(name := key[_KINDS.index(kind)], 0) + each
+            name = key[_KINDS.index(kind)]
+            sums[name] = sums.get(name, 0) + each
         # The folders that all sequences share say nothing.
         shared = os.path.dirname(min(sums)) if kind == "sequence" else ""
         while shared.strip("/") and not all(name.startswith(f"{shared}/") for name in sums):
@@ -224,8 +227,8 @@ def _joints_of(source: Any) -> JointSet:
 
 def _counted(batch: Mapping[str, Any]) -> np.ndarray:
     """Returns bool `[B, T]`, with a T of 1 for single poses: false for the repeats that pad a batch or a window."""
-    valid = to_numpy(batch["joint_validity_mask"]).any(axis=-1)
-    rows = to_numpy(batch["weight"])[:, None] > 0 if "weight" in batch else np.ones((len(valid), 1), bool)
+    valid = to_numpy(batch["joint_validity_mask"]).max(axis=-1) > 0
+    rows = to_numpy(batch["weight"])[:, None] > 0 if "weight" in batch else np.full((len(valid), 1), True)
     if valid.ndim == 1:
         return rows
     is_inside = (valid.cumsum(axis=1) > 0) & (valid[:, ::-1].cumsum(axis=1) > 0)[:, ::-1]
