@@ -33,6 +33,7 @@ nav:
       - guides/motion-sensors.md
       - guides/motion-predictions.md
       - guides/poses.md
+      - guides/pose-annotations.md
       - guides/pose-predictions.md
       - guides/pose-scores.md
       - guides/pose-lifting.md

@@ -282,6 +282,26 @@ def coco_seeds():
     return each("a.json", *(as_json(poses.coco(segmentation=mask) | {"images": [image]}) for mask in masks))
 
 
+def box_seeds():
+    results = [{"image_id": 5, "category_id": 1, "bbox": [1, 2, 30, 40], "score": 0.5}] * 3
+    return [{"a.json": as_json(results), "b.json": as_json(poses.coco())}]
+
+
+def read_boxes(path, **options):
+    return pose.read_boxes(path, path.with_name("b.json"), **options)
+
+
+def detection_seeds():
+    files, pixels = written("*.npz", poses.h36m_npz), poses.project(poses.people(6)).astype(np.float32)
+    videos = {"S1": {"Directions 1": [pixels[[0, 1, 0, 0, 0, 2]], None, None, None]}}
+    found = {"a.npy": general_files.npy(pixels), "a.npz": motions.npz(positions_2d=videos, metadata={})}
+    return [{name: content} | files for name, content in found.items()]
+
+
+def read_detections(path, **options):
+    return pose.read_h36m(path.with_name("h36m_train.npz"), detections=path, **options)
+
+
 def hp3d_seeds():
     camera = {"S4_Seq2_Cam0": {"R": poses.ROTATION, "T": -poses.ROTATION @ poses.POSITION[:, None] / 1000}}
     return [written("*.npz", poses.mmpose, "a.npz", "cameras_train.pkl", ["S4_Seq2_Cam0_000001.jpg"], camera)]
@@ -425,6 +445,8 @@ TARGETS = {
     "model_npz": Target(read_model, lambda: each("a.npz", motions.npz(**motions.model_arrays(vertices=5)))),
     "model_pickle": Target(read_model, model_seeds),
     "coco": Target(annotations(pose.read_coco), coco_seeds, ("coco/*.json",)),
+    "boxes": Target(annotations(read_boxes), box_seeds),
+    "detections": Target(annotations(read_detections), detection_seeds),
     "mpii": Target(annotations(pose.read_mpii), lambda: [written("*.json", poses.mpii, "train", 2)]),
     "h36m_json": Target(annotations(pose.read_h36m), lambda: [written("*_data.json", poses.h36m_json, 1, 2)]),
     "h36m_npz": Target(annotations(pose.read_h36m), lambda: [written("*.npz", poses.h36m_npz)]),

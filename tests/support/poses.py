@@ -73,14 +73,14 @@ def write_json(path, content):
     return datasets.write_folder(path.parent, {path.name: text.encode()}) / path.name
 
 
-def h36m_json(root, subject, count, t=None, scale=1):
+def h36m_json(root, subject, count, t=None, scale=1, action=4):
     world, names = people(count, seed=subject), [f"s_{subject:02}/{i + 1:06}.jpg" for i in range(count)]
-    shared = {"subject": subject, "action_name": "Eating", "action_idx": 4, "subaction_idx": 2, "cam_idx": 3}
+    shared = {"subject": subject, "action_name": "Eating", "action_idx": action, "subaction_idx": 2, "cam_idx": 3}
     shared |= {"height": 240, "width": 340}
     images = [shared | {"id": 7 * i, "file_name": name, "frame_idx": i} for i, name in enumerate(names)]
     boxes = [{"id": i, "image_id": 7 * i, "bbox": box(project(world[i]))} for i in range(count)]
     camera = {"R": ROTATION, "t": -ROTATION @ POSITION if t is None else t, "f": [300, 320], "c": [170, 110]}
-    files = {"camera": {"3": camera}, "joint_3d": {4: {2: dict(enumerate(world * scale))}}}
+    files = {"camera": {"3": camera}, "joint_3d": {action: {2: dict(enumerate(world * scale))}}}
     files["data"] = {"images": images, "annotations": boxes}
     for ending, content in files.items():
         path = write_json(root / f"annotations/Human36M_subject{subject}_{ending}.json", content)
@@ -88,7 +88,7 @@ def h36m_json(root, subject, count, t=None, scale=1):
     return path, world
 
 
-def mmpose(root, file, camera_file, names, cameras, lens=(0,) * 5, scale=0.001):
+def mmpose(root, file, camera_file, names, cameras, lens=(0,) * 5, scale=0.001, images=True):
     """`cameras` maps keys to what differs from the common entry."""
     world = people(len(names))
     pixels, ones = project(world, lens), np.ones((len(names), 17, 1))
@@ -97,7 +97,7 @@ def mmpose(root, file, camera_file, names, cameras, lens=(0,) * 5, scale=0.001):
     common = {"f": np.array([[300.0], [320]]), "c": np.array([[170.0], [110]]), "w": 340, "h": 24, "name": "x"}
     calibration = pickle.dumps({key: common | entry for key, entry in cameras.items()})
     datasets.write_folder(root, {file: motions.npz(**arrays), camera_file: calibration})
-    blank_images(root / "images", names)
+    blank_images(root / "images", names if images else [])
     return world
 
 

@@ -368,7 +368,7 @@ def _numbers(name: str, values: Any, count: int, dtype: type[np.number]) -> Any:
     array, is_whole = np.asarray(values), np.issubdtype(dtype, np.integer)
     valid = array.shape == (count,) and array.dtype.kind in "iuf"
     if valid and array.dtype.kind == "f":
-        valid = np.isfinite(array).all() and not (is_whole and (array % 1).any())
+        valid = (np.abs(array) < 2.0**63).all() and not (is_whole and (array % 1).any())
     if not valid:
         raise ValueError(f"{name} must be {count:,} {'whole ' * is_whole}numbers, one for each example.")
     return array.astype(dtype, copy=False)
