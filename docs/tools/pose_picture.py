@@ -70,7 +70,7 @@ def main() -> None:
         root = Path(folder)
         simulation.write_datasets(root, train=480, test=1, flat=0, size=IMAGE_SIDE, seed=0)
         train, test = (pose.read("h36m", root, split, cache_dir=root / "cache") for split in ("train", "test"))
-        # With 256 colours the file is a third as large.
+        # A palette keeps the file small.
         picture(trained_model(train), test).quantize(method=Image.Quantize.FASTOCTREE).save(OUTPUT, optimize=True)
 
 

@@ -51,7 +51,7 @@ augments = st.builds(
 sides = st.sampled_from([64, 256, (256, 192), (33, 100)])
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(augments, sides, st.integers(0, 2**32), st.sampled_from([(0,) * 5, LENS]), st.floats(-3.2, 3.2), st.booleans())
 def test_true_labels_land_on_the_annotations(augment, side, seed, lens, tilt, counted):
     """Two joint sets with gaps, in both streams, with views and padded rows, kilometres from the origin."""

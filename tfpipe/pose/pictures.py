@@ -121,8 +121,8 @@ def _people(name: str, given: Any) -> np.ndarray:
             f"{list(points.shape)}. pose.uncrop(..., to='image') gives the pixels of 3D joints."
         )
     points = points if points.ndim == 3 else points[None]
-    shown = np.isfinite(points).all(axis=2) & (points[..., 2:] > 0).all(axis=2)
-    return np.where(shown[..., None], points[..., :2], np.nan)
+    shown = np.isfinite(points).all(axis=2, keepdims=True) & (points[..., 2:] > 0).all(axis=2, keepdims=True)
+    return np.where(shown, points[..., :2], np.nan)
 
 
 def _tile(tile: Image.Image, pixels: np.ndarray, joints: JointSet | None, label: str) -> Image.Image:
