@@ -24,7 +24,7 @@ _SPLITTING = [*TOPICS["splits"], "split_lists"]
 _OF_FOLDERS = [name for name in FOLDER_FLAGS if name != "target_names"]
 _OF_WINDOWS = ["recipe", "step_duration", "step_stride", *definitions.TIMED_LABEL_FLAGS]
 _FLAGS = list(dict.fromkeys([*SOURCE_FLAGS, *READING_FLAGS, *_OF_FOLDERS, *_SPLITTING, *MOTION_SOURCE_FLAGS]))
-_FLAGS += _OF_WINDOWS
+_FLAGS += [*_OF_WINDOWS, *definitions.COCO_FLAGS]
 SKIPPED_IN_FLAGFILES = {*tfpipe.flags.ALL_FLAGS, *definitions.TRAINING_NAMES, "seconds"} - {*_FLAGS}
 POSITIONAL = "input"
 
@@ -53,6 +53,8 @@ def run(flag_values: flags.FlagValues) -> None:
         )
     if family != "motion":
         values.refuse_given(value, MOTION_SOURCE_FLAGS, "is for motion")
+    if family != "pose":
+        values.refuse_given(value, definitions.COCO_FLAGS, "is for poses")
     summary = _of_file(file, family, value) if file else _of_dataset(family, value)
     print(summary.text())
     if output:

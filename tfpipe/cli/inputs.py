@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import tfpipe
+from tfpipe.flags import definitions, values
 
 if TYPE_CHECKING:
     from tfpipe.pose import Examples
@@ -28,9 +29,12 @@ def array_names(file: Path) -> set[str]:
         return {name.lower().removesuffix(".npy") for name in archive.namelist()}
 
 
-def people(file: Path, cache_dir: str | None) -> "Examples":
+def people(file: Path, value: values.Values) -> "Examples":
     """Reads COCO's or MPII's JSON."""
+    from tfpipe.flags import pose_sources
     from tfpipe.formats.pose import annotations
 
-    read = tfpipe.pose.read_mpii if isinstance(annotations.load_json(file), list) else tfpipe.pose.read_coco
-    return read(file, cache_dir=cache_dir)
+    if isinstance(annotations.load_json(file), list):
+        values.refuse_given(value, definitions.COCO_FLAGS, "is for COCO's format, and this file has MPII's")
+        return tfpipe.pose.read_mpii(file, cache_dir=value["cache_dir"])
+    return tfpipe.pose.read_coco(file, cache_dir=value["cache_dir"], **pose_sources.coco_options(value))

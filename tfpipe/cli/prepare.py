@@ -9,10 +9,17 @@ import tfpipe.flags
 from tfpipe.cli.quiet import import_tensorflow
 from tfpipe.errors import some
 from tfpipe.flags import values
-from tfpipe.flags.definitions import MOTION_SOURCE_FLAGS, READING_FLAGS, SOURCE_FLAGS, TIMED_LABEL_FLAGS, TRAINING_NAMES
+from tfpipe.flags.definitions import (
+    COCO_FLAGS,
+    MOTION_SOURCE_FLAGS,
+    READING_FLAGS,
+    SOURCE_FLAGS,
+    TIMED_LABEL_FLAGS,
+    TRAINING_NAMES,
+)
 
 _OF_FOLDERS = [*READING_FLAGS, "file_suffixes", "targets_table", *TIMED_LABEL_FLAGS]
-_FLAGS = [*SOURCE_FLAGS, *_OF_FOLDERS, *MOTION_SOURCE_FLAGS]
+_FLAGS = [*SOURCE_FLAGS, *_OF_FOLDERS, *MOTION_SOURCE_FLAGS, *COCO_FLAGS]
 SKIPPED_IN_FLAGFILES = {*tfpipe.flags.ALL_FLAGS, *TRAINING_NAMES, "seconds"} - {*_FLAGS}
 
 
@@ -35,6 +42,8 @@ def run(flag_values: flags.FlagValues) -> None:
             f"--beam_pipeline_options is for event datasets and amass: {flag_values.dataset} is not converted to "
             "TFDS data. Leave it out."
         )
+    if family != "pose":
+        values.refuse_given(values.read(flag_values), COCO_FLAGS, "is for poses")
     if family == "windows":
         _prepare_windows(flag_values)
         return
@@ -83,11 +92,11 @@ def _prepare_motion(flag_values: flags.FlagValues) -> None:
 
 def _prepare_poses(flag_values: flags.FlagValues) -> None:
     """Images stay where they are, so there are only annotations to check and cache."""
-    from tfpipe.flags import for_pose
+    from tfpipe.flags import pose_sources
 
     value = values.read(flag_values)
     for name in values.datasets(flag_values.dataset, "dataset"):
-        examples = for_pose.read(value, name, flag_values.manual_dir, "all").with_images("drop")
+        examples = pose_sources.read(value, name, flag_values.manual_dir, "all").with_images("drop")
         print(f"{name}: {len(examples):,} examples of {len(examples.joints)} joints, with their images")
 
 

@@ -22,9 +22,10 @@ if TYPE_CHECKING:
     from tfpipe.motion import Clip
 
 _UNUSED = {"weighted_by", "views", "remainder", "shuffle", "workers", "max_unconsumed", "time_major", "one_hot_labels"}
+_UNUSED |= {"reversible", *definitions.LIFTING_FLAGS}
 _FLAGS = [name for name in definitions.EVENT_FLAGS if name not in _UNUSED and name not in definitions.LENGTH_FLAGS]
 _FLAGS += definitions.MOTION_SOURCE_FLAGS
-_FLAGS += [name for name in definitions.POSE_FLAGS if "test" not in name and name not in _FLAGS]
+_FLAGS += [name for name in definitions.POSE_FLAGS if "test" not in name and name not in (*_FLAGS, *_UNUSED)]
 SKIPPED_IN_FLAGFILES = {*tfpipe.flags.ALL_FLAGS, *definitions.TRAINING_NAMES} - {*_FLAGS}
 POSITIONAL = "input"
 # A first look should work on whatever part of a dataset is at hand.
@@ -83,17 +84,17 @@ def _output(flag_values: flags.FlagValues, name: str, suffix: str) -> Path:
 def _show_batch(flag_values: flags.FlagValues, value: Values, file: Path | None) -> None:
     output = _output(flag_values, file.stem if file else "batch", ".png")
     import_tensorflow()
-    from tfpipe.flags import for_pose
+    from tfpipe.flags import for_pose, pose_sources
 
     value["train_mixed"] &= any(name in value.given for name in definitions.MIXING_FLAGS)
     if value["train_subjects"] and "train_on" not in value.given:
         value["train_on"] = "train"
     # A set that is smaller than a batch is shown too.
     value.given = [*value.given, "remainder"]
-    streams = (inputs.people(file, flag_values.cache_dir), None) if file else for_pose.examples(value, "train")
+    streams = (inputs.people(file, value), None) if file else pose_sources.examples(value, "train")
     batch = next(iter(for_pose.of_examples(value, "train", streams[0], streams[1], as_supervised=False)))
     first, second = (None if stream is None else tfpipe.pose.joint_set(stream) for stream in streams)
-    count = tfpipe.pose.save_sheet(batch, output, first, second or first, side=flag_values.proc_side)
+    count = tfpipe.pose.save_sheet(batch, output, first, second or first, side=for_pose.crop_size(value))
     print(f"{output}: {count} crops of a training batch")
 
 

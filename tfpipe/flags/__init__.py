@@ -139,7 +139,8 @@ def pose_dataset(
 ) -> "Dataset":
     """Returns `pose.load` of your own examples, with the batches, crops and augmentation that parsed flags describe.
 
-    `examples2d` is used only in training. The other arguments are those of `dataset`.
+    With `--lifting` it is `pose.load_windows`. `examples2d` is used only in training. The other arguments are those of
+    `dataset`.
     """
     from tfpipe.flags import for_pose
 
@@ -150,10 +151,10 @@ def pose_dataset(
 
 def pose_examples(flag_values: flags.FlagValues, phase: str, prefix: str | None = None) -> tuple[Any, Any]:
     """Returns the 3D and the 2D stream that `dataset` would load. `pose.joint_set` gives each one's joints."""
-    from tfpipe.flags import for_pose
+    from tfpipe.flags import pose_sources
 
     _options.choice("phase", phase, values.SPLIT_FLAGS)
-    return for_pose.examples(values.read(flag_values, prefix), phase)
+    return pose_sources.examples(values.read(flag_values, prefix), phase)
 
 
 def sequence_dataset(

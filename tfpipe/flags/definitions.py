@@ -73,7 +73,7 @@ def by_axis(each: Definition) -> Definition:
     return each._replace(parser=_ByAxisParser(each.parser))
 
 
-def switch(default: bool, help: str) -> Definition:
+def switch(default: bool | None, help: str) -> Definition:
     return Definition(flags.BooleanParser(), default, help)
 
 
@@ -312,7 +312,10 @@ CLIP_FLAGS = {
 }
 WINDOW_FLAGS = {
     "window_length": integer(27, 1, "Frames in a window."),
-    "window_target": one_of(["next", "last", "whole"], "The frames that are the target."),
+    "window_target": one_of(["next", "last", "middle", "whole"], "The frames that are the target. Lifting: middle."),
+    "window_ends": one_of(
+        ["inside", "repeat"], "Repeat end frames to make every frame a target. Unset: only in lifting.", unset=True
+    ),
     "window_horizon": integer(1, 1, "How many next frames."),
     "window_per_clip": one_of(["random", "first", "middle"], "Take one window a clip.", unset=True),
     "too_short": one_of(["drop", "pad", "error"], "What becomes of a clip without a window."),
@@ -395,12 +398,33 @@ SUBJECT_FLAGS = {
     "valid_subjects": several("The same for validation."),
     "test_subjects": several("The same for testing."),
 }
+COCO_FLAGS = {
+    "joint_names": commas("Names of the joints of a file in COCO's format, if its own are absent or wrong."),
+    "coco_category": text(None, "The name or id of the category to read, where they have different joints."),
+    "min_joint_score": real(None, 0, None, "Where its joints have a detector's scores, the least that is a label."),
+}
+ANNOTATION_FLAGS = COCO_FLAGS | {
+    "detections": commas(
+        "A detector's 2D points: a file, or train:a.npy,test:b.npy; own for those of 3DPW or of your examples; or none."
+    ),
+    "detection_joints": commas("Names of that file's joints, or a ready set such as coco. Unset: the dataset's."),
+    "correct_s9": switch(None, "Move three misplaced recordings of Human3.6M's S9 back. Unset: warn of them."),
+    "reversible": switch(False, "Add each row's index, and the fields that pose.uncrop needs."),
+}
+LIFTING_FLAGS = {
+    "lifting": switch(False, "Load windows of 2D keypoints with 3D targets, by --window_*, instead of crops."),
+    "lifting_root": commas("The joint that targets are relative to, or several for their mean. Unset: the pelvis."),
+    "image_size": several("Height and width that normalise the keypoints, where the annotations give none."),
+    "test_flip": switch(False, "In validation and testing, give each window mirrored as well, as keypoints_2."),
+}
 CROP_FLAGS = {
     "keypoints_only": switch(False, "Leave the images out. A motion dataset is then seen by random cameras."),
     "train_frame_step": integer(1, 1, "Train on every this many frames of a video."),
     "test_frame_step": integer(1, 1, "The same for validation and testing."),
     "multiepoch_test": switch(False, "Go through the test data --epochs times."),
     "proc_side": integer(256, 2, "The crops' side in pixels."),
+    "crop_size": several("Or their height and width, such as 256,192."),
+    "universal_skeleton": switch(False, "Rescale the 3D targets to a standard body size."),
 }
 IMAGE_FLAGS = {
     "missing_images": one_of(["error", "drop", "unchecked"], "What becomes of examples whose image file is absent."),
@@ -409,6 +433,9 @@ IMAGE_FLAGS = {
     "image_interpolation_train": one_of(["nearest", "linear"], "How training crops are sampled."),
     "image_interpolation_test": one_of(["linear", "nearest"], "How the others are."),
     "reduced_decode": switch(False, "Decode a JPEG smaller where the crop shrinks it twice or more."),
+    "exif_orientation": one_of(
+        ["apply", "ignore"], "Whether photos are annotated as they are shown. Unset: by their sizes.", unset=True
+    ),
 }
 GEOMETRY_FLAGS = {
     "test_aug": switch(False, "Augment validation and test examples too, but never flip them."),
@@ -430,6 +457,7 @@ APPEARANCE_FLAGS = {
     "backgrounds_dir": text(None, "Folder of photos for that."),
 }
 POSE_FLAGS = MIXING_FLAGS | SUBJECT_FLAGS | CROP_FLAGS | IMAGE_FLAGS | GEOMETRY_FLAGS | APPEARANCE_FLAGS
+POSE_FLAGS |= ANNOTATION_FLAGS | LIFTING_FLAGS
 MOTION_SOURCE_FLAGS = AMASS_FLAGS | AMASS_CLIP_FLAGS | HUMANML3D_FLAGS | BVH_FLAGS | CLIP_FLAGS
 MOTION_EXAMPLE_FLAGS = WINDOW_FLAGS | WHOLE_CLIP_FLAGS | SEGMENT_FLAGS | FEATURE_FLAGS | FEATURE_OPTION_FLAGS
 MOTION_EXAMPLE_FLAGS |= TRANSFORM_FLAGS
@@ -457,6 +485,8 @@ YIELDING_NAMES += ("frame_stride", "frame_resize", "time_window", "aug_smooth", 
 YIELDING_NAMES += ("normalize_grid", *LONG_RECORDING_FLAGS)
 YIELDING_NAMES += ("bvh_rest_up", "bvh_root", "keep_parents", "reference_gender", *AMASS_CLIP_FLAGS, *HUMANML3D_FLAGS)
 YIELDING_NAMES += (*WHOLE_CLIP_FLAGS, *SEGMENT_FLAGS, *FEATURE_OPTION_FLAGS, *TRANSFORM_FLAGS)
+YIELDING_NAMES += ("window_ends", "crop_size", "universal_skeleton", "exif_orientation")
+YIELDING_NAMES += (*ANNOTATION_FLAGS, *LIFTING_FLAGS)
 # `tfpipe train`'s own, which the other commands skip in a flagfile.
 TRAINING_NAMES = ("learning_rate", "checkpoint_dir", "save_steps")
 # What `--help=topic` lists.
@@ -471,6 +501,7 @@ TOPICS = {
     "clips": MOTION_SOURCE_FLAGS,
     "windows": WINDOW_FLAGS | FEATURE_FLAGS | WHOLE_CLIP_FLAGS | SEGMENT_FLAGS | FEATURE_OPTION_FLAGS,
     "motion_augment": TRANSFORM_FLAGS | {"aug_noise": AUGMENT_FLAGS["aug_noise"]},
-    "poses": MIXING_FLAGS | SUBJECT_FLAGS | CROP_FLAGS | IMAGE_FLAGS,
+    "poses": MIXING_FLAGS | SUBJECT_FLAGS | ANNOTATION_FLAGS | CROP_FLAGS | IMAGE_FLAGS,
+    "lifting": LIFTING_FLAGS | WINDOW_FLAGS,
     "augment": GEOMETRY_FLAGS | APPEARANCE_FLAGS,
 }

@@ -60,8 +60,12 @@ def lists_validation(value: dict[str, Any]) -> bool:
 
 def predicts_columns(value: dict[str, Any]) -> bool:
     """Whether the targets are columns of `--segments_table`, and not features."""
-    of_frames = value["target_features"] or (value["cut_into"] == "windows" and value["window_target"] != "last")
+    of_frames = value["target_features"] or _predicts_frames(value)
     return bool(value["target_names"] or (value["segments_table"] and not of_frames))
+
+
+def _predicts_frames(value: dict[str, Any]) -> bool:
+    return value["cut_into"] == "windows" and value["window_target"] not in ("last", "middle")
 
 
 def _inputs_and_targets(value: dict[str, Any], clips: Clips, as_supervised: bool) -> tuple[Any, Any]:
@@ -99,7 +103,7 @@ def _segments(value: dict[str, Any]) -> motion.Segments | None:
         return None
     if value["target_names"]:
         refuse(value, ["target_features"], "cannot be used with --target_names")
-        if value["cut_into"] == "windows" and value["window_target"] != "last":
+        if _predicts_frames(value):
             raise ValueError("--target_names predicts no frames: set --window_target=last or --cut_into=clips.")
     return motion.Segments(value["segments_table"], value["segments_unit"], value["segments_fps"])
 
@@ -190,10 +194,16 @@ def _cut(value: dict[str, Any], phase: str) -> Cut:
         refuse(value, [flag for flag in WINDOW_FLAGS if flag != kept], f"cannot be used with --cut_into={kind}")
         lengths = without_prefix("clip_", changed(value, WHOLE_CLIP_FLAGS))
         return (motion.Frames if kind == "frames" else motion.WholeClips)(value[kept], **lengths)
-    window = motion.Window(**{flag.removeprefix("window_"): value[flag] for flag in WINDOW_FLAGS})
-    # Evaluation must see the same frames every time.
-    is_drawn = window.per_clip == "random"
-    return dataclasses.replace(window, per_clip="middle") if is_drawn and phase != "train" else window
+    return window(value, phase)
+
+
+def window(value: dict[str, Any], phase: str, ends: str = "inside") -> motion.Window:
+    """`ends` is for where `--window_ends` is unset."""
+    options = {flag.removeprefix("window_"): value[flag] for flag in WINDOW_FLAGS}
+    if options["per_clip"] == "random" and phase != "train":
+        # Evaluation must see the same frames every time.
+        options["per_clip"] = "middle"
+    return motion.Window(**options | {"ends": options["ends"] or ends})
 
 
 def holdout(value: dict[str, Any], clips: Clips, segments: motion.Segments | None = None) -> Holdout:

@@ -86,7 +86,7 @@ def family(value: dict[str, Any]) -> str:
     if name.lower() in WINDOW_DATASETS:
         return "windows"
     if name in MOTION_DATASETS:
-        return "pose" if value["keypoints_only"] else "motion"
+        return "pose" if value["keypoints_only"] or value["lifting"] else "motion"
     return "pose" if next(iter(datasets(name, "dataset"))) in POSE_DATASETS else "events"
 
 

@@ -12,7 +12,7 @@ from keras import layers, ops
 import tfpipe
 from tfpipe.cli.models import fitting, lifter, pose_report
 from tfpipe.core.fields import Batch
-from tfpipe.flags import for_pose, values
+from tfpipe.flags import for_pose, pose_sources, values
 from tfpipe.pose import JointSet, joint_set
 
 _WORKING_SIDE, _METRE = 64, 1000
@@ -23,7 +23,7 @@ def fit_from_flags(flag_values: flags.FlagValues, run: fitting.Run) -> None:
     """Ends with the test scores. The last line has the model's MPJPE, and that of the mean pose."""
     value = values.read(flag_values)
     values.refuse_given(value, ["validate_on"], "is not for the pose estimator, which is only tested at the end")
-    first, second = for_pose.examples(value, "train")
+    first, second = pose_sources.examples(value, "train")
     train = for_pose.of_examples(value, "train", first, second, as_supervised=False)
     if _3D not in train.fields or not {"x", "keypoints"} & set(train.fields):
         raise ValueError(

@@ -98,7 +98,7 @@ def skeleton_facts(clip: "tfpipe.motion.Clip") -> dict[str, str]:
 
 
 def of_people(value: Values) -> Summary:
-    from tfpipe.flags import for_pose
+    from tfpipe.flags import pose_sources
     from tfpipe.pose.data.datasets import NoExamples
 
     values.refuse(
@@ -110,8 +110,8 @@ def of_people(value: Values) -> Summary:
     splits = {}
     for split in ("train", "valid", "test"):
         with contextlib.suppress(NoExamples):
-            splits[split] = for_pose.read(value, name, value["manual_dir"], split)
-    return of_examples(name, splits or {"all": for_pose.read(value, name, value["manual_dir"], "all")})
+            splits[split] = pose_sources.read(value, name, value["manual_dir"], split)
+    return of_examples(name, splits or {"all": pose_sources.read(value, name, value["manual_dir"], "all")})
 
 
 def of_examples(name: str, splits: Mapping[str, "Examples"]) -> Summary:

@@ -95,4 +95,4 @@ def of_clip(file: Path, value: Values) -> Summary:
 
 
 def of_people(file: Path, value: Values) -> Summary:
-    return datasets.of_examples(str(file), {"all": inputs.people(file, value["cache_dir"])})
+    return datasets.of_examples(str(file), {"all": inputs.people(file, value)})
