@@ -318,6 +318,7 @@ def test_a_windows_predictions_must_be_in_metres():
         pose.uncrop(batch["coords3d_true"] * 1000, batch, "camera")
 
 
+@pytest.mark.filterwarnings("ignore:.*no label for the root")
 def test_a_window_without_a_labelled_root_has_no_place():
     world = WORLD.copy()
     world[1, 0] = np.nan
