@@ -62,6 +62,15 @@ def test_totals_and_actions_in_millimetres(load):
     assert scores.totals(mean_over="action")["mpjpe"] == pytest.approx(26 / 4, abs=0.01)
 
 
+@pytest.mark.parametrize("framework", ["dataset", "torch"])
+def test_batches_of_other_frameworks(framework):
+    pytest.importorskip("torch" if framework == "torch" else "tensorflow")
+    loader, scores = crops(people(), reversible=True), pose.Scores(pose.H36M, only="lwri")
+    for batch, answer in zip(getattr(loader, framework)(), crops(missed()), strict=True):
+        scores.add(answer["coords3d_true"], batch)
+    assert scores.by("action")["Photo"]["mpjpe"] == pytest.approx(255, abs=0.01)
+
+
 def test_whole_windows_count_each_frame_once():
     totals = scored(lambda examples: windows(examples, "whole")).totals()
     assert (totals["poses"], totals["mpjpe"]) == (7, pytest.approx(45 / 7, abs=0.01))
@@ -202,6 +211,19 @@ def test_true_labels_of_real_coco_have_an_ap_of_1(real_data, tmp_path):
     truth = json.loads((real_data / "coco/test_coco.json").read_text())
     results = collected(pose.read_coco(real_data / "coco/test_coco.json")).save(tmp_path / "results.json")
     assert average_precision(poses.write_json(tmp_path / "a.json", truth | {"info": {}}), results) == pytest.approx(1)
+
+
+def test_a_detectors_boxes_keep_their_categories(animals, tmp_path):
+    found = [
+        each | {"score": 0.5} for each in json.loads(animals.read_text())["annotations"] if each["category_id"] == 7
+    ]
+    examples = pose.read_boxes(poses.write_json(tmp_path / "boxes.json", found), animals)
+    results = collected(examples)
+    results.save(tmp_path / "results.json")
+    written = json.loads((tmp_path / "results.json").read_text())
+    assert [(each["image_id"], each["category_id"], each["score"]) for each in written] == [
+        (i, 7, 0.5) for i in (90, 89, 88)
+    ]
 
 
 def test_joints_in_another_order(animals, tmp_path):

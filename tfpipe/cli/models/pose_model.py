@@ -32,12 +32,11 @@ def fit_from_flags(flag_values: flags.FlagValues, run: fitting.Run) -> None:
         )
     test = tfpipe.flags.loader(flag_values, "test", as_supervised=False)
     run.seed_keras()
-    joints = joint_set(first)
     if "x" in train.fields:
-        predict = _fit(train.dataset(), joints, joint_set(second) if second else None, value["data_format"], run)
+        predict = _fit(train.dataset(), train.joints, joint_set(second) if second else None, value["data_format"], run)
     else:
-        predict = lifter.fit(train, value["window_target"], run)
-    pose_report.print_scores(predict, joints, train, test)
+        predict = lifter.fit(train, value["window_target"] if "window_target" in value.given else "middle", run)
+    pose_report.print_scores(predict, train.joints, train, test)
 
 
 def _fit(

@@ -12,7 +12,7 @@ from tfpipe.pose.scores import distances
 from tfpipe.pose.scores.breakdown import format_table
 from tfpipe.pose.suffixes import in_each_skeleton
 
-_BATCHES_FOR_THE_MEAN = 16
+_BATCHES_FOR_THE_MEAN, _MOST_LINES = 16, 60
 # MPI-INF-3DHP's own scripts leave these out.
 _NOT_SCORED_IN_3DHP = pose.MPI_INF_3DHP[14:]
 
@@ -29,7 +29,7 @@ def print_scores(predict: Callable[[Batch], np.ndarray], joints: pose.JointSet, 
         learned.add(predict(batch), batch, groups=suffixes[known.argmax(axis=1)] if is_mixture else None)
         plain.add(np.broadcast_to(mean, batch["coords3d_true"].shape), batch)
     print(f"Test scores, with distances in millimetres, {note}:")
-    varying = [kind for kind in ("action", "sequence") if len(learned.by(kind)) > 1]
+    varying = [kind for kind in ("action", "sequence") if 1 < len(learned.by(kind)) <= _MOST_LINES]
     for kind in varying[:1] + ["group"] * is_mixture:
         print(learned.table(kind), end="\n\n")
     totals = {"the model": learned.totals(), "the mean pose": plain.totals()}

@@ -53,7 +53,7 @@ class Scores:
         self._limit = _options.number("limit", limit, 1)
         # For each action, sequence and group together: the number of poses, and the sum of each score.
         self._sums: dict[tuple[str, ...], np.ndarray] = {}
-        self._problems = poses.Problems()
+        self._problems, self._reported = poses.Problems(), poses.Problems()
 
     def add(self, predicted: Any, batch: Any, *, mapped_to: str | None = None, groups: Any = None) -> None:
         """Adds a model's predictions for a batch. Both may come from NumPy, TensorFlow, PyTorch or JAX.
@@ -175,7 +175,9 @@ class Scores:
         return self._joints.names, np.asarray(self._roots).tolist(), self._scored.tolist(), self._limit
 
     def _check(self) -> None:
-        poses.warn(self._problems, stacklevel=3)
+        if self._problems != self._reported:
+            self._reported = self._problems.copy()
+            poses.warn(self._problems, stacklevel=3)
         if not self._sums:
             raise ValueError("No pose has been scored: add batches that have labelled joints, with a known root.")
 
