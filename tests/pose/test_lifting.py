@@ -216,6 +216,11 @@ def test_motion_views_keep_their_stride_and_split(walks):
     assert_allclose(batch["keypoints"][-1], 2 * seen[..., :2] / seen[..., 2:], atol=1e-5)
 
 
+def test_motion_at_different_rates_gives_a_warning(walks):
+    with pytest.warns(DataWarning, match="25, 50 frames a second"):
+        everything([pose.MotionViews(walks), pose.MotionViews(walks, stride=2)])
+
+
 def test_fixed_cameras_are_the_same_under_every_seed(walks):
     for fixed in (False, True):
         first, second = (everything(pose.MotionViews(walks, fixed=fixed), seed=seed)["cam_loc"] for seed in (0, 1))
@@ -227,6 +232,15 @@ def test_both_flips_show_one_window_to_one_camera(walks):
     assert (batch["joint_order"] == range(4)).all()
     for name in ("keypoints", "coords3d_true"):
         assert_array_equal(batch[f"{name}_2"], mirrored(batch[name]))
+
+
+def test_3dpw_keeps_its_people_apart_and_skips_frames_without_a_camera(tmp_path):
+    poses.three_dpw(tmp_path)
+    examples = pose.read_3dpw(tmp_path / "sequenceFiles/validation/walk_00.pkl")
+    for image in tmp_path.rglob("*.jpg"):
+        image.unlink()
+    table = WindowLoader(examples, MIDDLE, Schedule(9), image_size=(240, 340)).examples
+    assert table["run"].tolist() == [0, 0, 1, 2, 2, 3] and examples.frames[table["index"]].tolist() == [0, 1, 3] * 2
 
 
 def test_keypoints_alone_load_for_inference():

@@ -77,7 +77,7 @@ class MotionViews(PoseSource):
         self.lengths = -(-self._spans.lengths // self.stride)
         self._frames = Starts(self.lengths, self._spans.starts, self.stride)
         first = self._clips[0]
-        body = first.body_joints()
+        self.fps, body = first.fps / self.stride, first.body_joints()
         size = float(np.ptp(first.need("positions")[0, body], axis=0).max())
         if not 0.2 < size < 4:
             raise ValueError(

@@ -267,7 +267,13 @@ def _for_keras(parts: Sequence[Part], inputs: Any, targets: Any) -> functools.pa
 
 
 def _warn_of_odd_runs(batches: WindowBatches) -> None:
-    # The rate of motion capture is no frame number, so only videos are compared.
+    # A video's rate is unknown, so videos are compared by their steps and motion capture by its rates.
+    rates = {f"{part.footage.source.fps:.4g}" for part in batches.parts if isinstance(part.footage, Staged)}
+    if len(rates) > 1:
+        _warn(
+            f"These MotionViews have {some(sorted(rates, key=float))} frames a second, so their windows last different "
+            "times. Give their sources one fps, and them one stride."
+        )
     videos = [part.footage.runs for part in batches.parts if isinstance(part.footage, Videos)]
     steps = sorted({step for runs in videos for step in np.unique(runs.steps[runs.lengths > 1]).tolist()})
     if len(steps) > 1:
