@@ -94,6 +94,11 @@ def test_windows_never_cross_a_gap_in_every_fifth_frame():
     assert shown(batch) == [[0, 0], [0, 1], [1, 2], [3, 3], [3, 4], [4, 5], [5, 6], [7, 7], [7, 8]]
 
 
+def test_a_stray_frame_does_not_change_the_step():
+    runs = WindowLoader(filmed([*range(0, 150, 5), 146]), MIDDLE, Schedule(4)).examples["run"]
+    assert runs.tolist() == [0] * 30 + [1]
+
+
 def test_a_short_track_takes_the_step_of_the_others():
     batch = everything(filmed([0, 1, 2, 3, 0, 9], [0, 0, 0, 0, 1, 1]), Window(2, ends="repeat"))
     assert shown(batch)[-2:] == [[4, 4], [5, 5]]
@@ -240,7 +245,7 @@ def test_3dpw_keeps_its_people_apart_and_skips_frames_without_a_camera(tmp_path)
     for image in tmp_path.rglob("*.jpg"):
         image.unlink()
     table = WindowLoader(examples, MIDDLE, Schedule(9), image_size=(240, 340)).examples
-    assert table["run"].tolist() == [0, 0, 1, 2, 2, 3] and examples.frames[table["index"]].tolist() == [0, 1, 3] * 2
+    assert table["run"].tolist() == [0, 0, 1, 2, 3] and examples.frames[table["index"]].tolist() == [0, 1, 3, 1, 3]
 
 
 def test_keypoints_alone_load_for_inference():

@@ -13,7 +13,7 @@ import numpy as np
 from tfpipe._jit import inlined, jit
 from tfpipe.kernels.buffers import read_only
 from tfpipe.kernels.pose.cameras import distort
-from tfpipe.kernels.simd import LINE_BYTES, copy, fence, prefetch, rarely, stream_word
+from tfpipe.kernels.simd import LINE_BYTES, copy, fence, prefetch, rarely, stream_line, stream_word
 
 # A point's two float32 move as one word, in which this is the sign of x.
 _SIGN_OF_X = np.array([-0.0, 0.0], np.float32).view(np.uint64)[0]
@@ -39,10 +39,8 @@ def gather(
         windows: int64 `[R, 3]`: a window's first frame, and the first frame and the end that it is clamped to.
     """
     _check(places, out, mask, len(mirror), len(windows), len(flipped))
-    _, first, end = windows.T
-    fits = points.shape[1:] == out.shape[2:] and (known is None or known.shape == (2, *points.shape[:2]))
-    if not (fits and ((first >= 0) & (first < end) & (end <= len(points))).all()):
-        raise IndexError("A window lies outside its store.")
+    if points.shape[1:] != out.shape[2:] or not (known is None or known.shape == (2, *points.shape[:2])):
+        raise IndexError("The stored points do not fit the batch.")
     orders = np.arange(len(mirror), dtype=np.uint64)[np.stack([np.arange(len(mirror)), mirror])]
     words, flags = points.view(np.uint64).ravel(), np.zeros(0, np.bool_) if known is None else known.ravel()
     outputs = out.view(np.uint64).reshape(mask.shape), mask.view(np.uint8)
@@ -68,6 +66,8 @@ def _gather(
         ones[i] = 1
     for row in range(len(places)):
         start, first, end, side = windows[row, 0], windows[row, 1], windows[row, 2], np.int64(flipped[row])
+        if not 0 <= first < end <= len(points) // size:
+            raise IndexError("A window lies outside its store.")
         following, at = windows[min(row + 1, len(places) - 1), 0], places[row] * width * size
         order, sign = orders[side], _SIGN_OF_X * np.uint64(side)
         for step in range(width):
@@ -77,14 +77,25 @@ def _gather(
             for joint in range(size):
                 stream_word(out, at + step * size + joint, points[_index(frame) + order[joint]] ^ sign)
         if not len(known):
-            copy(mask, at, ones, 0, width * size)
+            _stream_bytes(mask, at, ones, 0, width * size)
         elif spacing == 1 and first <= start <= end - width:
-            copy(mask, at, known, side * len(points) + start * size, width * size)
+            _stream_bytes(mask, at, known, side * len(points) + start * size, width * size)
         else:
             for step in range(width):
                 frame = min(max(start + step * spacing, first), end - 1) * size
                 copy(mask, at + step * size, known, side * len(points) + frame, size)
     fence()
+
+
+@inlined
+def _stream_bytes(out: np.ndarray, at: int, values: np.ndarray, start: int, count: int) -> None:
+    """Like `copy`, with the whole cache lines going past the cache."""
+    head = min(-(np.int64(out.ctypes.data) + at) % LINE_BYTES, count)
+    tail = count - (count - head) % LINE_BYTES
+    copy(out, at, values, start, head)
+    for offset in range(head, tail, LINE_BYTES):
+        stream_line(out, at + offset, values, start + offset)
+    copy(out, at + tail, values, start + tail, count - tail)
 
 
 def extents(values: np.ndarray, offsets: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -202,40 +213,51 @@ def _check_frames(values: np.ndarray, offsets: np.ndarray, size: int) -> None:
 
 
 def relative(
-    world: np.ndarray, roots: np.ndarray, rotations: np.ndarray, flipped: np.ndarray, columns: np.ndarray, unit: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Returns float32 `[N, K, 3]` along the cameras' axes, about the roots and divided by `unit`, and bool `[N, K]`.
+    world: np.ndarray, root: np.ndarray, rotations: np.ndarray, flipped: np.ndarray, columns: np.ndarray, unit: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Turns poses to their cameras' axes, subtracts their roots, and divides them by `unit`.
 
     Args:
-        world, roots: float64 `[N, J, 3]` and `[N, 3]`, with NaN where unknown. Unknown joints become 0.
+        world: `[N, J, 3]`, with NaN where unknown.
+        root: the joints whose mean is the root.
         rotations: `[N, 3, 3]`, from the world to the cameras.
+
+    Returns:
+        float32 `[N, K, 3]` with 0 where unknown; bool `[N, K]`; and the roots in the world, float64 `[N, 3]`.
     """
-    if not len(world) == len(roots) == len(rotations) == len(flipped) or columns.max() >= world.shape[1]:
+    joints, shape = [*root.tolist(), *columns.ravel().tolist()], (len(world), columns.shape[1])
+    if not len(world) == len(rotations) == len(flipped) or max(joints) >= world.shape[1]:
         raise IndexError("The poses do not fit their cameras or their joints.")
-    shape = len(world), columns.shape[1]
-    out, mask = np.zeros((*shape, 3), np.float32), np.zeros(shape, np.bool_)
-    _relative(*map(np.ascontiguousarray, (world, roots, rotations / unit)), flipped, columns, out, mask)
-    return out, mask
+    results = np.empty((*shape, 3), np.float32), np.empty(shape, np.bool_), np.empty((len(world), 3))
+    world, rotations = np.ascontiguousarray(world, np.float64), np.ascontiguousarray(rotations)
+    _relative(world, root, rotations, flipped, columns, unit, *results)
+    return results
 
 
 @jit
 def _relative(
     world: np.ndarray,
-    roots: np.ndarray,
-    turns: np.ndarray,
+    root: np.ndarray,
+    rotations: np.ndarray,
     flipped: np.ndarray,
     columns: np.ndarray,
+    unit: float,
     out: np.ndarray,
     mask: np.ndarray,
+    roots: np.ndarray,
 ) -> None:
     for row in range(len(world)):
         side = np.int64(flipped[row])
+        for axis in range(3):
+            total = 0.0
+            for i in range(len(root)):
+                total += world[row, root[i], axis]
+            roots[row, axis] = total / len(root)
         for joint in range(columns.shape[1]):
             own = columns[side, joint]
             x, y = world[row, own, 0] - roots[row, 0], world[row, own, 1] - roots[row, 1]
             z = world[row, own, 2] - roots[row, 2]
-            if own >= 0 and abs(x + y + z) < np.inf:
-                mask[row, joint] = True
-                for axis in range(3):
-                    value = turns[row, axis, 0] * x + turns[row, axis, 1] * y + turns[row, axis, 2] * z
-                    out[row, joint, axis] = -value if side and axis == 0 else value
+            mask[row, joint] = is_known = own >= 0 and abs(x + y + z) < np.inf
+            for axis in range(3):
+                value = rotations[row, axis, 0] * x + rotations[row, axis, 1] * y + rotations[row, axis, 2] * z
+                out[row, joint, axis] = value * ((-1 if side and axis == 0 else 1) / unit) if is_known else 0

@@ -104,16 +104,15 @@ class WindowBatches:
         if "joint_order" in self.target_fields:
             found |= targets.flip_fields(flipped, self.mirror)
         if footage.source.is_3d:
-            world, cameras = footage.poses(ids, made)
-            roots = world[:, part.root].mean(axis=1)
-            unit = targets.MILLIMETRES_PER_UNIT
-            coords, known = lifting.relative(world, roots, cameras.rotation, flipped, part.columns, unit)
+            world, cameras, which = footage.poses(ids, made)
+            rotations, unit = cameras.rotation[which], targets.MILLIMETRES_PER_UNIT
+            coords, known, roots = lifting.relative(world, part.root, rotations, flipped, part.columns, unit)
             found |= {"coords3d_true": coords, "joint_validity_mask": known}
             if wanted.bounds:
                 # A repeated frame is no target, or the last of each run would count many times.
                 known[(frames != wanted._replace(bounds=None).frames(spacing)).ravel()] = False
             if "cam_loc" in self.target_fields:
-                found |= targets.camera_fields(cameras, roots, flipped)
+                found |= targets.camera_fields(cameras[which], roots, flipped)
         batch = {
             name: np.ascontiguousarray(found[name], field.dtype).reshape(len(ids), *field.shape)
             for name, field in self.target_fields.items()

@@ -8,7 +8,6 @@ import numpy as np
 
 from tfpipe._progress import progress
 from tfpipe._threads import ordered_map
-from tfpipe.core.cache import store_file
 from tfpipe.kernels.pose import lifting
 from tfpipe.motion.window_index import Rows
 from tfpipe.motion.windows import Window
@@ -46,8 +45,8 @@ class Footage(abc.ABC):
         """Fills the keypoints. Returns the windows' cameras, if it has made them. The rows all have `bounds`."""
 
     @abc.abstractmethod
-    def poses(self, ids: np.ndarray, made: Camera | None) -> tuple[np.ndarray, Camera]:
-        """Takes examples `[R, n]`. Returns float64 `[R * n, J, 3]` in the world, and a camera for each."""
+    def poses(self, ids: np.ndarray, made: Camera | None) -> tuple[np.ndarray, Camera, np.ndarray]:
+        """Takes examples `[R, n]`. Returns `[R * n, J, 3]` in the world, some cameras, and which each pose has."""
 
     @abc.abstractmethod
     def labels(self, ids: np.ndarray) -> dict[str, np.ndarray]:
@@ -89,7 +88,8 @@ class Videos(Footage):
 
     def lacking(self, joints: np.ndarray) -> int:
         """Counts the examples in which any of these 3D joints is unknown."""
-        chunks = (self.source.coords3d[start : start + _CHUNK, joints] for start in range(0, len(self.source), _CHUNK))
+        poses = self.source.stored("coords3d")
+        chunks = (poses[start : start + _CHUNK][:, joints] for start in range(0, len(poses), _CHUNK))
         return sum(np.count_nonzero(~np.isfinite(chunk.sum(axis=(1, 2)))) for chunk in chunks)
 
     def _normalise(self, ids: np.ndarray, detections: bool, out: np.ndarray, known: np.ndarray) -> None:
@@ -109,17 +109,16 @@ class Videos(Footage):
         lifting.project(values, size * rows[:, None], size, table, unflipped, self._columns, *outputs)
 
     def fill(self, rows: Rows, flipped: np.ndarray, seeds: np.ndarray, out: Output) -> None:
+        self.source.check_cache()
         windows = np.stack([rows.starts, *(rows.bounds or ())], axis=1)
         lifting.gather(self._points, self._known, windows, self._spacing, flipped, self._mirror, *out)
 
-    def poses(self, ids: np.ndarray, made: Camera | None) -> tuple[np.ndarray, Camera]:
+    def poses(self, ids: np.ndarray, made: Camera | None) -> tuple[np.ndarray, Camera, np.ndarray]:
         examples, ids = self.source, ids.ravel()
-        examples.check_cache()
-        return examples.stored("coords3d")[ids].astype(np.float64), examples.cameras[examples.camera_ids[ids]]
+        return examples.stored("coords3d")[ids], examples.cameras, examples.camera_ids[ids]
 
     def labels(self, ids: np.ndarray) -> dict[str, np.ndarray]:
         texts = {"activity_name": self.source.activity_names, "scene_name": self.source.scene_names}
-        store_file.check(*texts.values())
         return {
             name: repeated(b"unknown", len(ids)) if column is None else column[ids].astype(object)
             for name, column in texts.items()
@@ -150,9 +149,9 @@ class Staged(Footage):
         lifting.project(values, offsets, size, table, flipped, self._columns, *out)
         return made
 
-    def poses(self, ids: np.ndarray, made: Camera | None) -> tuple[np.ndarray, Camera]:
+    def poses(self, ids: np.ndarray, made: Camera | None) -> tuple[np.ndarray, Camera, np.ndarray]:
         assert made is not None
-        return self.source.world(ids.ravel()), made[np.arange(len(ids)).repeat(ids.shape[1])]
+        return self.source.world(ids.ravel()), made, np.arange(len(ids)).repeat(ids.shape[1])
 
     def labels(self, ids: np.ndarray) -> dict[str, np.ndarray]:
         return self.source.labels(ids)

@@ -7,8 +7,8 @@ import numpy as np
 
 from tfpipe.pose.data.examples import Examples
 
-# A track whose commonest step occurs less often than this is too short to tell a step from a gap.
-_FEWEST_STEPS = 8
+# A rarer difference is a stray frame, or a gap in a short track. The commonest can be a gap where many frames are lost.
+_FREQUENT_SHARE, _FREQUENT_COUNT = 0.1, 8
 _SAMPLE = 4096
 
 
@@ -46,16 +46,16 @@ def find_runs(examples: Examples) -> Runs:
 
 
 def _steps(tracks: np.ndarray, differences: np.ndarray, count: int) -> np.ndarray:
-    """Returns each track's commonest difference, and of equally common ones the least. Short tracks get that of all."""
+    """Returns each track's smallest frequent difference. A track that has none gets that of all tracks together."""
     if not len(differences):
         return np.ones(count, np.int64)
     values, totals = np.unique(differences, return_counts=True)
-    steps = np.full(count, values[totals.argmax()])
+    steps = np.full(count, values[(totals >= _FREQUENT_SHARE * len(differences)).argmax()])
     pairs, counts = np.unique(tracks * len(values) + values.searchsorted(differences), return_counts=True)
-    ranked = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= _FEWEST_STEPS)]
-    owners, which = np.divmod(pairs[ranked], len(values))
-    owners, best = np.unique(owners, return_index=True)
-    steps[owners] = values[which[best]]
+    owners, which = np.divmod(pairs, len(values))
+    is_frequent = counts >= np.maximum(_FREQUENT_SHARE * np.bincount(tracks)[owners], _FREQUENT_COUNT)
+    owners, least = np.unique(owners[is_frequent], return_index=True)
+    steps[owners] = values[which[is_frequent][least]]
     return steps
 
 
