@@ -244,7 +244,7 @@ def test_3dpw_keeps_its_people_apart_and_skips_frames_without_a_camera(tmp_path)
     examples = pose.read_3dpw(tmp_path / "sequenceFiles/validation/walk_00.pkl")
     for image in tmp_path.rglob("*.jpg"):
         image.unlink()
-    table = WindowLoader(examples, MIDDLE, Schedule(9), image_size=(240, 340)).examples
+    table = WindowLoader(examples, Window(1), Schedule(9), image_size=(240, 340)).examples
     assert table["run"].tolist() == [0, 0, 1, 2, 3] and examples.frames[table["index"]].tolist() == [0, 1, 3, 1, 3]
 
 

@@ -16,7 +16,7 @@ from tfpipe.pose.augment import Purpose, draw
 from tfpipe.pose.lifting import targets
 from tfpipe.pose.lifting.footage import Footage, Output
 
-_INPUTS = ("keypoints", "keypoints_mask")
+_FLOAT, _BOOL = np.dtype(np.float32), np.dtype(np.bool_)
 LABELS = {"activity_name": TEXT, "scene_name": TEXT, "millimetres_per_unit": Field(())}
 
 
@@ -42,7 +42,7 @@ class WindowBatches:
 
     Attributes:
         part_of_run: int64, each run's place in `parts`.
-        keypoints: the number of input joints.
+        input_shape: a window's frames and its keypoints.
         mirror: the targets' joints after a flip.
         flip: a probability, or `"both"` for a flip of each second view.
         target_fields: from `targets.fields`.
@@ -51,23 +51,22 @@ class WindowBatches:
     parts: Sequence[Part]
     index: Windows
     part_of_run: np.ndarray
-    keypoints: int
+    input_shape: tuple[int, int]
     mirror: np.ndarray
     flip: float | str
     target_fields: dict[str, Field]
 
     def bind(self, plan: Steps) -> Batcher:
-        shape = (*self.index.input_shape.steps, self.keypoints)
-        inputs = dict(zip(_INPUTS, (Field((*shape, 2)), Field(shape, np.bool_)), strict=True))
-        check_size((plan.max_rows, *shape, 2), np.dtype(np.float32))
-        pools = {name: BufferPool(plan.schedule.spare_buffers() * (2 if self.flip == "both" else 1)) for name in inputs}
+        shape, spare = self.input_shape, plan.schedule.spare_buffers() * (2 if self.flip == "both" else 1)
+        check_size((plan.max_rows, *shape, 2), _FLOAT)
+        for_points, for_masks = BufferPool(spare), BufferPool(spare)
 
         def build(step: Step) -> Batch:
-            batch = {
-                name: pools[name].empty((len(step.ids), *field.shape), field.dtype) for name, field in inputs.items()
-            }
-            return batch | self._fill(step, *batch.values())
+            points = for_points.empty((len(step.ids), *shape, 2), _FLOAT)
+            mask = for_masks.empty((len(step.ids), *shape), _BOOL)
+            return {"keypoints": points, "keypoints_mask": mask} | self._fill(step, points, mask)
 
+        inputs = {"keypoints": Field((*shape, 2)), "keypoints_mask": Field(shape, _BOOL)}
         return Batcher(build, inputs | self.target_fields | LABELS)
 
     def rows(self, step: Step) -> Rows:

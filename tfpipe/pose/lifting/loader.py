@@ -116,12 +116,13 @@ class WindowLoader(loader.Loader):
         fields = targets_lib.fields(
             len(self.joints), index.target_shape.steps, has_labels, has_cameras, reversible or flip == "both"
         )
-        batches = WindowBatches(parts, index, part_of_run, len(keypoint_mirror), mirror, flip, fields)
+        batches = WindowBatches(parts, index, part_of_run, (window.length, len(keypoint_mirror)), mirror, flip, fields)
 
         def description() -> Description:
             step = _sample(index)
             sample = batches.bind(Plan(Schedule(_SAMPLE), 1)).build(step)
-            options = {"window": window, "flip": flip, "detections": detections, "roots": [part.root for part in parts]}
+            options: dict[str, Any] = {"window": window, "flip": flip, "detections": detections}
+            options |= {"roots": [part.root for part in parts]}
             options |= {"joints": list(self.joints), "keypoints": list(self.keypoint_joints)}
             sizes = {name: typical_size(sample[name]) for name in ("keypoints", "coords3d_true") if name in sample}
             runs = [list(part.footage.runs) for part in parts]
