@@ -108,6 +108,7 @@ def main():
         ways = {
             "pose.load": ours,
             "pose.load, reduced_decode=True": lambda: ours(reduced_decode=True),
+            "pose.load, side=(256, 192)": lambda: ours(side=(256, 192)),
             f"Baseline, {workers} workers": lambda: baseline({}, workers=workers, as_bytes=False),
             "Baseline, tuned malloc and uint8 between processes": lambda: baseline(
                 TUNED_MALLOC, workers=workers, as_bytes=True
@@ -119,13 +120,8 @@ def main():
         common.table(
             ["Way", "Examples/s"], [(name, common.spread(each)) for name, each in zip(ways, speeds, strict=True)]
         )
-    mine, _, plain, tuned, _ = map(statistics.median, speeds)
-    wanted = [
-        ("to the baseline", mine / plain, 2),
-        ("to it, tuned", mine / tuned, 2),
-        ("to it, tuned: stretch", mine / tuned, 4),
-    ]
-    common.targets(wanted)
+    mine, _, _, plain, tuned, _ = map(statistics.median, speeds)
+    common.targets([("to the baseline", mine / plain, 2), ("to it, tuned", mine / tuned, 4)])
 
 
 if __name__ == "__main__":

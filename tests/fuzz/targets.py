@@ -32,7 +32,7 @@ from tfpipe.formats.events import arrays, caltech_annotation, dsec_files, event_
 from tfpipe.formats.events.reader import ReadOptions
 from tfpipe.formats.events.spike_table import SpikeTable
 from tfpipe.formats.motion import humanml3d_files
-from tfpipe.formats.pose import images, segmentation
+from tfpipe.formats.pose import exif, images, segmentation
 from tfpipe.kernels.pose import warping
 from tfpipe.motion.splits import Catalogue
 from tfpipe.pose.crops import regions
@@ -326,26 +326,37 @@ def picture(suffix, mode="RGB", **options):
     return {f"a{suffix}": buffer.getvalue()}
 
 
+def turned():
+    tags = Image.Exif()
+    tags[274] = 7
+    return tags
+
+
 def read_image(path):
     # Pillow's own remarks on animation and EXIF do reach the user, as threads cannot filter warnings safely.
     warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Png|Tiff)ImagePlugin")
-    images.size(path)
-    assert images.read(path).ndim == 2
+    images.header(path)
+    assert images.read(path, exif.Policy("apply")).ndim == 2
 
 
 def image_seeds():
-    others = [picture(".jpg", progressive=True), picture(".jpg", "CMYK"), picture(".bmp"), picture(".webp")]
+    others = [
+        picture(".jpg", progressive=True),
+        picture(".jpg", "CMYK"),
+        picture(".bmp"),
+        picture(".webp", exif=turned()),
+    ]
     return others + [picture(".png", mode) for mode in ("RGBA", "P", "L", "1")]
 
 
 def read_regions(path):
     for left, top, step in ((0, 0, 1), (70, 50, 1), (110, 80, 1), (30, 20, 2.5)):
         (view,) = warping.views(np.array([[[step, 0, left], [0, step, top], [0, 0, 1]]]))
-        regions.read(bytes(path), view, (8, 8), reduce=True)
+        regions.read(bytes(path), view, (8, 8), True, exif.Policy("apply"))
 
 
 def jpeg_seeds():
-    kinds = [{"subsampling": 0}, {"subsampling": 1, "quality": 100}, {"optimize": True}]
+    kinds = [{"subsampling": 0}, {"subsampling": 1, "quality": 100}, {"optimize": True}, {"exif": turned()}]
     return [picture(".jpg", "L"), *(picture(".jpg", **kind) for kind in kinds)]
 
 

@@ -161,13 +161,16 @@ def test_masks(text):
         segmentation.decode(text, (2, 2), "a.jpg")
 
 
+REGION = (1, 1, 4, 4), np.tile([1, 4], (8, 1))
+
+
 def test_a_jpeg_whose_scan_names_an_absent_table(tmp_path):
     data = bytearray(poses.save(tmp_path / "a.jpg", np.zeros((64, 64), np.uint8)).read_bytes())
     data[data.index(b"\xff\xda") + 6] = 1
     found, parts = jpeg.read_header(content := bytes(data)), []
     given = np.frombuffer(content, np.uint8)[found.scan_at :], jpeg_region.huffman_tables(found.tables), found.blocks
     # Nothing can interrupt the walker, so a thread is left behind if it never ends.
-    thread = threading.Thread(target=lambda: parts.append(jpeg_region.cut(*given, 8, (1, 1, 4, 4))), daemon=True)
+    thread = threading.Thread(target=lambda: parts.append(jpeg_region.cut(*given, 8, *REGION)), daemon=True)
     thread.start()
     thread.join(120)
     assert [len(part) for part in parts] == [0]
@@ -180,7 +183,7 @@ def test_the_jpeg_walker_checks_every_index(tmp_path):
     # No header gives these: a fifth component, and a ninth table of either class.
     for block in ([4, 0, 4], [0, 8, 4], [0, 0, 8]):
         with pytest.raises(IndexError):
-            jpeg_region.cut(scan, tables, np.array([block]), 8, (1, 1, 4, 4))
+            jpeg_region.cut(scan, tables, np.array([block]), 8, *REGION)
 
 
 @pytest.mark.parametrize(("size", "index"), [(9, 2), (9, -1), (7, 0), (0, 0)])
@@ -195,7 +198,7 @@ def test_a_huge_image_is_refused_without_pillows_warning(tmp_path):
     old = path.read_bytes()
     header = b"IHDR" + struct.pack(">II", 10_000, 10_000) + old[24:29]
     path.write_bytes(old[:12] + header + struct.pack(">I", zlib.crc32(header)) + old[33:])
-    assert images.size(path) == (10_000, 10_000)
+    assert images.header(path).stored == (10_000, 10_000)
     with pytest.raises(DataError, match="limit is 80,000,000"):
         images.read(path)
 

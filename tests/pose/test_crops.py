@@ -233,8 +233,8 @@ def jpeg_and_view(seed):
     return rng, content.getvalue(), warping.views(np.array([[[cos, sin, x], [-sin, cos, y], [0, 0, 1]]]))[0]
 
 
-def warped(source, place, view):
-    warping.warp(source, place, view, True, out := np.empty((16, 16), np.uint32))
+def warped(source, place, view, size=(16, 16)):
+    warping.warp(source, place, view, True, out := np.empty(size, np.uint32))
     return out
 
 
@@ -245,9 +245,30 @@ def test_a_jpegs_region_gives_the_crop_of_a_whole_decode_to_the_bit(tmp_path):
         (tmp_path / "a.jpg").write_bytes(content)
         region, place = regions.read(bytes(tmp_path / "a.jpg"), view, (16, 16), reduce=seed % 2)
         entire = images.decode(content, "a.jpg", place[0])
-        assert np.array_equal(warped(region, place, view), warped(entire, (place[0], 0, 0), view)), seed
+        assert np.array_equal(warped(region, place, view), warped(entire, place._replace(left=0, top=0), view)), seed
         cut, reduced = cut + (region.size < entire.size), reduced + (place[0] > 1)
     assert cut > 150 and reduced > 30
+
+
+@given(st.integers(0, 2**32))
+def test_a_rolled_view_through_a_lens_needs_none_of_the_blocks_left_out(tmp_path, seed):
+    rng, content, _ = jpeg_and_view(seed)
+    (tmp_path / "a.jpg").write_bytes(content)
+    entire, size = images.decode(content, "a.jpg"), tuple(rng.integers(2, 70, 2).tolist())
+    rays = np.eye(3) + rng.normal(0, [[0.01, 0.01, 0.3], [0.01, 0.01, 0.3], [0.003, 0.003, 0]]) - np.diag([1, 1, 0])
+    intrinsics = np.array([[[120, 0, entire.shape[1] / 2], [0, 120, entire.shape[0] / 2]]])
+    (view,) = warping.views(rays[None], rng.normal(0, [0.2, 0.05, 0.003, 0.003, 0.01]), intrinsics)
+    region, place = regions.read(bytes(tmp_path / "a.jpg"), view, size, False)
+    assert np.array_equal(warped(region, place, view, size), warped(entire, warping.WHOLE, view, size))
+
+
+def test_blocks_beside_a_rolled_crop_are_not_decoded(tmp_path):
+    path = poses.save(tmp_path / "a.jpg", np.tile(NOISE, (16, 16, 1)))
+    (view,) = warping.views(np.array([[[10, -10, 256], [10, 10, 100], [0, 0, 1]]]))
+    region, place = regions.read(bytes(path), view, (16, 16), False)
+    same = region == images.read(path)[place.top :, place.left :][: len(region), : region.shape[1]]
+    # The crop is a square on its corner, which fills half of its bounding box.
+    assert 0.4 < same.mean() < 0.7
 
 
 @given(st.integers(0, 2**32))
@@ -349,6 +370,43 @@ def test_erasing_and_pasting(props):
     assert abs(touched.mean() - 0.35) < 0.08 and not (touched & (areas > 0)).any()
     assert pasted[..., 0].min() >= 253 and np.array_equal(pasted[..., 1], pasted[..., 2])
     assert np.bincount(pasted[..., 1].ravel())[:250].argmax() == 127
+
+
+def test_erasing_and_pasting_reach_all_of_a_rectangle(props):
+    examples = whole(props, 300, 8)
+    for side in ((48, 16), (16, 48)):
+        erased = (pixels_of(examples, Augment.only(occlude=1), side) != pixels_of(examples, None, side)).any(axis=3)
+        assert erased.any(axis=(0, 1)).all() and erased.any(axis=(0, 2)).all()
+        assert 0.2 < erased.mean(axis=(1, 2)).max() < 0.3
+        pasting = Augment.only(occlude=1, erase=False, occluders=props.parent / "objects")
+        pasted = (pixels_of(examples, pasting, side) != pixels_of(examples, None, side)).any(axis=3).mean(axis=0)
+        halves = [half.mean() for axis in (0, 1) for half in np.split(pasted, 2, axis)]
+        assert 0 < max(halves) < 1.3 * min(halves)
+
+
+@pytest.mark.parametrize("side", [(32, 20), (20, 32)])
+@pytest.mark.parametrize(
+    "options", [{}, {"data_format": "channels_first"}, {"antialias": 2, "interpolation": "nearest"}]
+)
+def test_a_rectangular_crop_of_its_own_size_is_that_part_of_the_image(tmp_path, side, options):
+    path, (height, width) = poses.save(tmp_path / "a.jpg", np.tile(NOISE, (4, 4, 1))), side
+    examples = pose.Examples([path], [[50, 70, width, height]], ["a"], coords2d=[[[0, 0]]])
+    (crop,) = pixels_of(examples, None, side, **options)
+    crop = np.moveaxis(crop, 0, 2) if "data_format" in options else crop
+    assert np.array_equal(crop, np.asarray(Image.open(path))[70 : 70 + height, 50 : 50 + width])
+
+
+@pytest.mark.parametrize("side", [(64, 8), (8, 64)])
+def test_a_background_covers_a_rectangle(props, side):
+    augment = Augment.only(background=1, backgrounds=props.parent / "photos")
+    crops = pixels_of(whole(props, 20, masks=[np.zeros((32, 32), bool)] * 20), augment, side)
+    assert crops.shape == (20, *side, 3) and (crops == (0, 0, 255)).all()
+
+
+@pytest.mark.parametrize("side", [(256, 192, 3), (), (256, 1), (256, 5000), "256x192", (256.5, 192)])
+def test_a_wrong_side_is_refused(side):
+    with pytest.raises(ValueError, match="side=.* is (not allowed|too large)"):
+        pose.Loader(poses.numbered(1), Schedule(1), side=side, images=False)
 
 
 def test_backgrounds_go_behind_every_kind_of_mask(props):

@@ -124,3 +124,7 @@ class Policy:
         # Batches are built in several threads. The lock is never released.
         if self._warned.acquire(blocking=False):
             warnings.warn(message, DataWarning, stacklevel=3)
+
+
+# Without an annotated size it has nothing to warn of, so it can be shared.
+AS_STORED = Policy("ignore")

@@ -44,12 +44,12 @@ class Header(NamedTuple):
 
 
 def read(
-    path: _ImagePath, policy: exif.Policy | None = None, annotated: Sequence[int] = exif.UNKNOWN_SIZE
+    path: _ImagePath, policy: exif.Policy = exif.AS_STORED, annotated: Sequence[int] = exif.UNKNOWN_SIZE
 ) -> np.ndarray:
     """Returns the pixels as stored, or upright where `policy` says so for the `annotated` height and width."""
     data = content(path)
     picture = decode(data, path)
-    turn = policy.decide(path, exif.orientation(io.BytesIO(data)), picture.shape, annotated) if policy else 1
+    turn = policy.decide(path, exif.orientation(io.BytesIO(data)), picture.shape, annotated)
     return np.ascontiguousarray(exif.upright(picture, turn))
 
 
@@ -58,15 +58,6 @@ def header(path: _ImagePath) -> Header | None:
     try:
         with open(path, "rb") as file, _open(file) as image:
             return Header((image.height, image.width), exif.orientation(file))
-    except _PILLOW_ERRORS:
-        return None
-
-
-def size(path: _ImagePath) -> tuple[int, int] | None:
-    """Returns the width and height from the header, or None if there is none to read."""
-    try:
-        with open(path, "rb") as file, _open(file) as image:
-            return image.size
     except _PILLOW_ERRORS:
         return None
 

@@ -13,7 +13,7 @@ from tfpipe.formats.pose import exif, images
 _OPAQUE = np.uint32(0xFF000000)
 
 
-def decode(text: bytes, shape: tuple[int, ...], image_path: str, policy: exif.Policy | None = None) -> np.ndarray:
+def decode(text: bytes, shape: tuple[int, ...], image_path: str, policy: exif.Policy = exif.AS_STORED) -> np.ndarray:
     """Takes a mask as JSON, and returns a picture of `shape` that is opaque on the person.
 
     A mask's file is turned by its own EXIF orientation, where `policy` says so for an annotated size of `shape`.
@@ -34,7 +34,7 @@ def decode(text: bytes, shape: tuple[int, ...], image_path: str, policy: exif.Po
     return np.ascontiguousarray(inside * _OPAQUE)
 
 
-def _picture(path: str, policy: exif.Policy | None, shape: tuple[int, ...]) -> np.ndarray:
+def _picture(path: str, policy: exif.Policy, shape: tuple[int, ...]) -> np.ndarray:
     """Either the alpha channel is the mask, or whatever is not black is the person: 1 as much as 255."""
     channels = images.read(path, policy, shape)[..., None].view(np.uint8)
     if (channels[..., 3] < 255).any():

@@ -12,9 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tfpipe._jit import inlined_checked, jit_checked
-from tfpipe.kernels.simd import read_big_endian, write_big_endian
+from tfpipe.kernels.simd import rarely, read_big_endian, write_big_endian
 
-_BITS = 11
+_BITS, _MORE_BITS = 11, 5
+# A table has up to 256 longer codes, of which at least two share their first 11 bits. Page 0 stays empty.
+_PAGES = 129
 # The most that one block can take, and so how far past the end a damaged one can read.
 _SLACK = 512
 # A step is its bits, then from bit 8 the coefficients that it covers, then whether it ends the block.
@@ -28,7 +30,8 @@ class HuffmanTables(NamedTuple):
     """By class (DC, AC) and number, in the forms that `cut` needs.
 
     Attributes:
-        first: uint16 `[8, 2048]`: for the next 11 bits, the code's length times 256 plus its symbol, or 0 if longer.
+        first: uint16 `[8, N]`: for the next 11 bits, the code's length times 256 plus its symbol. For a longer code
+            it is the number of a page, after those 2048 entries, that has the same for the 5 bits that follow.
         steps: uint32 `[8, 2048]`: all AC symbols whose codes lie within those bits, as one step.
         words: int64 `[8, 256]`: for each symbol, its length times 65536 plus its code, or 0 if it has none.
     """
@@ -42,7 +45,8 @@ def huffman_tables(tables: bytes) -> HuffmanTables | None:
     """Takes the contents of all DHT segments, and returns None if they are not valid."""
     # A scan may name a table that the file lacks, and steps of zero would never leave its first block.
     steps = np.full((8, 1 << _BITS), _NO_STEP, np.uint32)
-    made = HuffmanTables(np.zeros((8, 1 << _BITS), np.uint16), steps, np.zeros((8, 256), np.int64))
+    first = np.zeros((8, (1 << _BITS) + (_PAGES << _MORE_BITS)), np.uint16)
+    made = HuffmanTables(first, steps, np.zeros((8, 256), np.int64))
     return made if _fill(np.frombuffer(tables, np.uint8), *made) else None
 
 
@@ -54,21 +58,25 @@ def _fill(tables: np.ndarray, first: np.ndarray, steps: np.ndarray, words: np.nd
             return False
         table, counts, word = (tables[at] >> 4) * 4 + (tables[at] & 3), tables[at + 1 : at + 17], 0
         at += 17
-        first[table], words[table] = 0, 0
+        first[table], words[table], pages = 0, 0, 0
         for length in range(1, 17):
             for symbol in tables[at : at + counts[length - 1]]:
                 if word >> length or words[table, symbol] or (table < 4 and symbol > 15):
                     return False
                 words[table, symbol] = length << 16 | word
-                if length <= _BITS:
-                    first[table, word << _BITS - length : word + 1 << _BITS - length] = length << 8 | symbol
+                start, spare = word << max(_BITS - length, 0), _BITS - length
+                if length > _BITS:
+                    prefix, spare = word >> length - _BITS, 16 - length
+                    pages += not first[table, prefix]
+                    first[table, prefix], start = pages, _on_page(pages, word << spare)
+                first[table, start : start + (1 << spare)] = length << 8 | symbol
                 word += 1
             at, word = at + counts[length - 1], word << 1
         for bits in range(1 << _BITS if table >= 4 else 0):
             step = 0
             while (step & 255) < _BITS and step < _ENDS:
                 found = first[table, bits << (step & 255) & (1 << _BITS) - 1]
-                if not found or (step & 255) + (found >> 8) > _BITS:
+                if found < 256 or (step & 255) + (found >> 8) > _BITS:
                     break
                 step += _step(found)
             steps[table, bits] = step if step else _NO_STEP
@@ -82,20 +90,27 @@ def _step(found: int) -> int:
 
 
 @inlined_checked
-def _symbol(first: np.ndarray, words: np.ndarray, table: int, bits: np.uint64) -> int:
+def _on_page(page: int, sixteen_bits: int) -> int:
+    return (1 << _BITS) + (page << _MORE_BITS) + (sixteen_bits & (1 << _MORE_BITS) - 1)
+
+
+@inlined_checked
+def _symbol(first: np.ndarray, table: int, bits: np.uint64) -> int:
     """Returns the next code's length times 256 plus its symbol, or 0 if the bits are no code."""
     found = np.int64(first[_u(table), bits >> _u(64 - _BITS)])
-    if not found:
-        for symbol in range(256):
-            length = words[table, symbol] >> 16
-            if length and np.int64(bits >> _u(64 - length)) == words[table, symbol] & 0xFFFF:
-                return length << 8 | symbol
+    if rarely(found < 256):
+        found = np.int64(first[_u(table), _u(_on_page(found, np.int64(bits >> _u(48))))])  # type: ignore[arg-type]
     return found  # type: ignore[return-value]
 
 
 @jit_checked
 def cut(
-    scan: np.ndarray, tables: HuffmanTables, blocks: np.ndarray, across: int, region: tuple[int, int, int, int]
+    scan: np.ndarray,
+    tables: HuffmanTables,
+    blocks: np.ndarray,
+    across: int,
+    region: tuple[int, int, int, int],
+    needed: np.ndarray,
 ) -> np.ndarray:
     """Returns the entropy code of some units, or nothing if it is damaged or its tables lack a code that is needed.
 
@@ -104,23 +119,30 @@ def cut(
         blocks: int64 `[K, 3]`: the component, DC table and AC table of each block in a unit.
         across: the units in a row of the picture.
         region: the left, top, right and bottom to keep, in units.
+        needed: int64 `[R, 2]`: for each row of the picture, the first unit that matters and the end. The region's
+            other units become plain, which is quicker to decode.
     """
     left, top, right, bottom = region
     data, size = _unstuffed(scan)
-    # Each row's new DC values take up to four bytes a component more than the old.
-    out, written = np.zeros(size + 16 * (bottom - top) + _SLACK, np.uint8), 0
-    values, last, position = np.zeros(4, np.int64), np.zeros(4, np.int64), 0
-    for row in range(bottom):
-        position = _skip(data, size, position, tables, blocks, left if row >= top else across, values)
-        if row < top:
-            continue
+    plain, plain_bits = _plain_unit(tables.words, blocks)
+    # Each row's new DC values take up to four bytes a component more than the old. A plain unit takes up to seven.
+    out = np.zeros(size + (16 + 7 * (right - left)) * (bottom - top) + _SLACK, np.uint8)
+    values, last = np.zeros(4, np.int64), np.zeros(4, np.int64)
+    # Numba would compile `_skip` once more for each plain number that it is given.
+    position, written, passed, one = np.int64(0), np.int64(0), 0, np.int64(1)
+    for row in range(top, bottom):
+        begin = min(max(needed[row, 0], left), right - 1) if plain_bits else left
+        end = max(min(needed[row, 1], right), begin + 1) if plain_bits else right
+        position = _skip(data, size, position, tables, blocks, row * across + begin - passed, values)
+        for _ in range(left, begin):
+            written = _put(out, written, plain, plain_bits)
         for block in range(len(blocks)):
             component, table = blocks[block, 0], blocks[block, 1]
-            start, position = position, _skip(data, size, position, tables, blocks[block : block + 1], 1, values)
+            start, position = position, _skip(data, size, position, tables, blocks[block : block + 1], one, values)
             if position < 0:
                 return out[:0]
             if block == 0 or blocks[block - 1, 0] != component:
-                old = _symbol(tables.first, tables.words, table, _peek(data, start))
+                old = _symbol(tables.first, table, _peek(data, start))
                 start += (old >> 8) + (old & 15)
                 difference, length = values[component] - last[component], 0
                 while abs(difference) >> length:
@@ -131,14 +153,30 @@ def cut(
                 extra = difference - (difference < 0) & (1 << length) - 1
                 written = _put(out, written, _u((word & 0xFFFF) << length | extra), (word >> 16) + length)
             written = _copy(data, start, position, out, written)
-        start, position = position, _skip(data, size, position, tables, blocks, right - left - 1, values)
+        start, position = position, _skip(data, size, position, tables, blocks, end - begin - 1, values)
         if position < 0:
             return out[:0]
-        written, last[:] = _copy(data, start, position, out, written), values
-        position = _skip(data, size, position, tables, blocks, across - right, values)
-    if position < 0:
+        written, passed = _copy(data, start, position, out, written), row * across + end
+        for _ in range(end, right):
+            written = _put(out, written, plain, plain_bits)
+        for component in range(len(last)):
+            last[component] = values[component]
+    if _skip(data, size, position, tables, blocks, bottom * across - passed, values) < 0:
         return out[:0]
     return _stuffed(out, _put(out, written, _u(127), 7) // 8)
+
+
+@inlined_checked
+def _plain_unit(words: np.ndarray, blocks: np.ndarray) -> tuple[np.uint64, int]:
+    """Returns the code of a unit without any change of colour, and its length: 0 if there is none within 56 bits."""
+    code, length = 0, 0
+    for block in range(len(blocks)):
+        # Symbol 0 is no difference in a DC table, and the block's end in an AC table.
+        for word in (words[blocks[block, 1], 0], words[blocks[block, 2], 0]):
+            code, length = code << (word >> 16) | word & 0xFFFF, length + (word >> 16)
+            if not word or length > 56:
+                return _u(0), 0
+    return _u(code), length
 
 
 @jit_checked
@@ -152,13 +190,13 @@ def _skip(
     values: np.ndarray,
 ) -> int:
     """Steps over some units from a bit's position, adds up their DC `values`, and returns the new position or -1."""
-    first, steps, words = tables
-    for _ in range(units):
+    first, steps, _ = tables
+    for _unit in range(units):
         for block in range(len(blocks)):
             if not 0 <= position <= 8 * size:
                 return -1
             bits, ac = _peek(data, position), blocks[block, 2]
-            found = _symbol(first, words, blocks[block, 1], bits)
+            found = _symbol(first, blocks[block, 1], bits)
             if not found:
                 return -1
             length = found & 15
@@ -170,8 +208,8 @@ def _skip(
                 bits, position = bits << _u(used), position + used
                 step = np.int64(steps[_u(ac), bits >> _u(64 - _BITS)])
                 bits = _peek(data, position)
-                if covered + (step >> 8 & 255) > 64:
-                    found = _symbol(first, words, ac, bits)
+                if rarely(covered + (step >> 8 & 255) > 64):
+                    found = _symbol(first, ac, bits)
                     if not found:
                         return -1
                     step = _step(found)  # type: ignore[assignment]

@@ -4,17 +4,38 @@ A `view` is float64 `[VIEW]`, and says where each output pixel lies in the sourc
 the five distortion coefficients, and the first two rows of the source's intrinsics.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tfpipe._jit import inlined, jit
 from tfpipe.kernels.pose.cameras import distort
+from tfpipe.kernels.simd import load_pair, multiply_add, prefetch
 
 VIEW = 20
-WHOLE = 1, 0, 0
+_ROWS_AHEAD = 4
 _FAR = np.float32(-1e6)
 _LANES = np.uint64(0x00FF00FF00FF00FF)
 # Indices are unsigned, which spares each access the test for a negative one.
-_u, _f = np.uint64, np.float32
+_u, _u32, _f = np.uint64, np.uint32, np.float32
+
+
+class Place(NamedTuple):
+    """Where a decoded picture lies in the image that a view looks at.
+
+    Attributes:
+        shrunk: how many of the image's pixels go to one of the picture's, along either axis.
+        left, top: the picture's corner once it is turned, in the image's pixels.
+        turn: whether to reverse the picture's rows, whether its columns, and whether the two then change places.
+    """
+
+    shrunk: int
+    left: int
+    top: int
+    turn: tuple[bool, bool, bool]
+
+
+WHOLE = Place(1, 0, 0, (False, False, False))
 
 
 def views(rays: np.ndarray, lens: np.ndarray | None = None, intrinsics: np.ndarray | None = None) -> np.ndarray:
@@ -60,26 +81,48 @@ def _locate(
 
 
 @jit
-def source_bounds(view: np.ndarray, size: tuple[int, int]) -> tuple[tuple[float, float, float, float], float]:
-    """Returns the left, top, right and bottom that an output of `size` needs, and its finest step in source pixels."""
-    (height, width), widest = size, _lens_limit(view)
-    left, top, right, bottom, finest = np.inf, np.inf, -np.inf, -np.inf, np.inf
+def footprint(
+    view: np.ndarray, size: tuple[int, int], margin: int, cell: tuple[int, int], grid: tuple[int, int]
+) -> tuple[np.ndarray, tuple[int, int, int, int], float]:
+    """Finds the cells of a grid over the source that an output needs. Outer cells also stand for all beyond them.
+
+    Args:
+        size: the output's height and width.
+        margin: the pixels to add on every side.
+        cell, grid: a cell's width and height in pixels, and the grid's in cells.
+
+    Returns:
+        int64 `[R, 2]`, the first cell and the end in each row; the left, top, right and bottom of them all; and the
+        output's finest step, in the source's pixels.
+    """
+    (height, width), (across, down), widest, finest = size, grid, _lens_limit(view), np.inf
+    spans, left, top, right, bottom = np.empty((down, 2), np.int64), across, down, 0, 0
+    for row in range(down):
+        spans[row, 0], spans[row, 1] = across, 0
     # The map is continuous and one to one, so its bounds are on the border. Its finest step may be in the middle.
     for at in (0.0, 0.5, 1.0):
         for line, count in (((0.0, at * (height - 1), 1.0, 0.0), width), ((at * (width - 1), 0.0, 0.0, 1.0), height)):
             xs, ys = np.empty(count, np.float32), np.empty(count, np.float32)
             _locate(view, widest, line, xs, ys)
-            if not ys.min() > _FAR:
-                return (-np.inf, -np.inf, np.inf, np.inf), 0.0
-            left, top, right, bottom = (
-                min(left, xs.min()),
-                min(top, ys.min()),
-                max(right, xs.max()),
-                max(bottom, ys.max()),
-            )
             for i in range(1, count):
-                finest = min(finest, (xs[i] - xs[i - 1]) ** 2 + (ys[i] - ys[i - 1]) ** 2)
-    return (left, top, right, bottom), np.sqrt(finest)
+                x0, x1, y0, y1 = xs[i - 1], xs[i], ys[i - 1], ys[i]
+                if y0 > _FAR and y1 > _FAR:
+                    finest = min(finest, (x1 - x0) ** 2 + (y1 - y0) ** 2)
+                    first, end = _covered(x0, x1, margin, cell[0], across)
+                    upper, lower = _covered(y0, y1, margin, cell[1], down)
+                else:
+                    finest, first, end, upper, lower = 0.0, 0, across, 0, down
+                left, top, right, bottom = min(left, first), min(top, upper), max(right, end), max(bottom, lower)
+                for row in range(upper, lower):
+                    spans[row, 0], spans[row, 1] = min(spans[row, 0], first), max(spans[row, 1], end)
+    return spans, (left, top, right, bottom), np.sqrt(finest)
+
+
+@inlined
+def _covered(a: float, b: float, margin: int, cell: int, count: int) -> tuple[int, int]:
+    """Returns the first cell and the end along one axis. The comparisons keep NaN inside the grid too."""
+    low, high, last = (min(a, b) - margin) * (1 / cell), (max(a, b) + margin) * (1 / cell), count - 1.0
+    return int(min(low, last) if low > 0 else 0), int(max(high, 0.0) if high < last else last) + 1
 
 
 @inlined
@@ -106,52 +149,114 @@ def _pixel(source: np.ndarray, y: int, x: int) -> np.uint32:
 
 
 @jit
-def warp(source: np.ndarray, place: tuple[int, int, int], view: np.ndarray, linear: bool, out: np.ndarray) -> None:
+def warp(source: np.ndarray, place: Place, view: np.ndarray, linear: bool, out: np.ndarray) -> None:
     """Fills `out` in one resampling. Outside the source it is black and transparent.
 
-    Args:
-        place: how many of the view's pixels go to one of `source`, and where that starts, in its own pixels.
+    A turn changes only which pixels are fetched, so the result is that of the turned picture, to the bit.
     """
-    (height, width), (shrunk, left, top), count = source.shape, place, out.shape[1]
-    xs, ys, widest = np.empty(count, np.float32), np.empty(count, np.float32), _lens_limit(view)
+    (height, width), (shrunk, left, top, (rows_reversed, columns_reversed, swap)) = source.shape, place
+    count, widest = out.shape[1], _lens_limit(view)
+    xs, ys = np.empty(count, np.float32), np.empty(count, np.float32)
     columns, rows = np.empty(count, np.int32), np.empty(count, np.int32)
-    corners, across, down = np.empty((6, count), np.uint32), np.empty(count, np.uint32), np.empty(count, np.uint32)
-    # In 256ths of a pixel, and 2 pixels on, so that truncation rounds down.
-    scale, offset = _f(256 / shrunk), _f(256 * (0.5 / shrunk - 0.5 + 2) + (0.5 if linear else 128))
-    right, bottom = _f(256 * (left + width + 3)), _f(256 * (top + height + 3))
+    across, down = np.empty(count, np.int32), np.empty(count, np.int32)
+    upper, lower = np.empty(count, np.uint64), np.empty(count, np.uint64)
+    starts, middle = np.empty(count, np.int32), 0
+    # Blends round, so their order is that of the turned picture.
+    first, second = (down, across) if swap else (across, down)
     for v in range(len(out)):
         _locate(view, widest, (0.0, float(v), 1.0, 0.0), xs, ys)
-        for i in range(count):
-            x, y = xs[i] * scale + offset, ys[i] * scale + offset
-            x, y = x if x > 0 else _f(0), y if y > 0 else _f(0)
-            column, row = np.int32(x if x < right else right), np.int32(y if y < bottom else bottom)
-            columns[i], rows[i] = (column >> 8) - 2 - left, (row >> 8) - 2 - top
-            # One weight for each channel.
-            across[i], down[i] = (column & 255) * 0x01010101, (row & 255) * 0x01010101
+        _cells(ys if swap else xs, shrunk, top if swap else left, width, columns_reversed, linear, columns, across)
+        _cells(xs if swap else ys, shrunk, left if swap else top, height, rows_reversed, linear, rows, down)
         line = out[v]
         if not linear:
             for i in range(count):
                 line[i] = _pixel(source, rows[i], columns[i])
             continue
-        for i in range(count):
+        before, middle = middle, rows[count // 2] * width + columns[count // 2]
+        _fetch(source, rows, columns, _ROWS_AHEAD * (middle - before), starts, upper, lower)
+        _interpolate(upper.view(np.uint32), lower.view(np.uint32), swap, first, second, line)
+
+
+@inlined
+def _fetch(
+    source: np.ndarray,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    ahead: int,
+    starts: np.ndarray,
+    upper: np.ndarray,
+    lower: np.ndarray,
+) -> None:
+    """Puts each pixel and its right neighbour into a word of `upper`, and the two below into one of `lower`.
+
+    Args:
+        ahead: how much further on in `source` a later line will read. Waiting for memory would double the warp's time.
+        starts: int32 scratch space.
+    """
+    (height, width), all_inside = source.shape, True
+    for i in range(len(starts)):
+        inside = (_u32(columns[i]) < _u32(width - 1)) & (_u32(rows[i]) < _u32(height - 1))
+        starts[i] = multiply_add(rows[i], np.int32(width), columns[i]) if inside else -1
+        all_inside &= inside
+    for i in range(len(starts)):
+        at = starts[i]
+        if at >= 0:
+            prefetch(source, at + ahead)
+            upper[i], lower[i] = _word(*load_pair(source, at)), _word(*load_pair(source, at + width))
+    for i in range(0 if all_inside else len(starts)):
+        if starts[i] < 0:
             column, row = columns[i], rows[i]
-            if _u(column) < _u(width - 1) and _u(row) < _u(height - 1):
-                corners[0, i], corners[1, i] = source[_u(row), _u(column)], source[_u(row), _u(column + 1)]
-                corners[2, i], corners[3, i] = source[_u(row + 1), _u(column)], source[_u(row + 1), _u(column + 1)]
-            else:
-                for corner in range(4):
-                    corners[corner, i] = _pixel(source, row + corner // 2, column + corner % 2)
-        _blend(corners[0], corners[1], across, corners[4])
-        _blend(corners[2], corners[3], across, corners[5])
-        _blend(corners[4], corners[5], down, line)
+            upper[i] = _word(_pixel(source, row, column), _pixel(source, row, column + 1))
+            lower[i] = _word(_pixel(source, row + 1, column), _pixel(source, row + 1, column + 1))
 
 
-@jit
-def _blend(first: np.ndarray, second: np.ndarray, shares: np.ndarray, out: np.ndarray) -> None:
-    """Channel by channel, with `second`'s shares in 256ths. Apart from the gathering, this runs on many at once."""
-    a, b, share, result = first.view(np.uint8), second.view(np.uint8), shares.view(np.uint8), out.view(np.uint8)
-    for i in range(len(result)):
-        result[i] = np.uint16(a[i] * (256 - share[i]) + b[i] * share[i] + 128) >> 8
+@inlined
+def _interpolate(
+    upper: np.ndarray, lower: np.ndarray, swap: bool, first: np.ndarray, second: np.ndarray, line: np.ndarray
+) -> None:
+    """Blends across by the shares `first`, and then down by `second`. With `swap` it goes down first."""
+    for i in range(len(line)):
+        a, b, c, d = upper[_u(2 * i)], upper[_u(2 * i + 1)], lower[_u(2 * i)], lower[_u(2 * i + 1)]
+        b, c = (c, b) if swap else (b, c)
+        even = _blend(_blend(a, b, first[i]), _blend(c, d, first[i]), second[i])
+        odd = _blend(_blend(a >> 8, b >> 8, first[i]), _blend(c >> 8, d >> 8, first[i]), second[i])
+        line[i] = even | odd << 8
+
+
+@inlined
+def _cells(
+    positions: np.ndarray,
+    shrunk: int,
+    start: int,
+    size: int,
+    reverse: bool,
+    linear: bool,
+    indices: np.ndarray,
+    shares: np.ndarray,
+) -> None:
+    """Finds along one axis of a picture the first pixel to fetch for each position, and the next one's 256ths."""
+    # In 256ths of a pixel, and 2 pixels on, so that truncation rounds down.
+    scale = _f(256 / shrunk)
+    offset = _f(256 * ((0.5 - start % shrunk) / shrunk - 0.5 + 2) + (0.5 if linear else 128))
+    first, end = start // shrunk + 2, _f(256 * (start // shrunk + size + 3))
+    for i in range(len(positions)):
+        position = positions[i] * scale + offset
+        position = position if position > 0 else _f(0)
+        fixed = np.int32(position if position < end else end)
+        index, share = (fixed >> 8) - first, fixed & 255
+        indices[i], shares[i] = (size - 1 - linear - index, 256 - share) if reverse else (index, share)
+
+
+@inlined
+def _word(low: np.uint32, high: np.uint32) -> np.uint64:
+    return _u(low) | _u(high) << _u(32)
+
+
+@inlined
+def _blend(a: np.uint32, b: np.uint32, share: np.int32) -> np.uint32:
+    """Takes the first and the third channel. `share` is b's, in 256ths. In 32 bits, a vector holds more of them."""
+    a, b = _u32(a & 0x00FF00FF), _u32(b & 0x00FF00FF)
+    return _u32(multiply_add(_u32(b - a), _u32(share), _u32((a << 8) + 0x00800080)) >> 8 & 0x00FF00FF)
 
 
 @jit
@@ -187,7 +292,7 @@ def paste(canvas: np.ndarray, cutout: np.ndarray, u: float, v: float, scale: flo
     view[0] = view[4] = 1 / scale
     view[2], view[5] = (left - u) / scale + (width - 1) / 2, (top - v) / scale + (height - 1) / 2
     view[8] = view[14] = view[18] = 1
-    warp(cutout, WHOLE, view, True, patch)
+    warp(cutout, WHOLE, view, np.bool_(True), patch)
     for row in range(len(patch)):
         line, over = canvas[top + row, left:right], patch[row]
         for i in range(len(line)):

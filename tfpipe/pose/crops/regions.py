@@ -12,8 +12,11 @@ from tfpipe.kernels.pose import jpeg_region, warping
 
 # Stepping over the rest costs more than it saves where nearly all is needed.
 _MOST_OF_THE_AREA = 0.8
+# Interpolation reads one pixel further, and upsampled colour another two.
+_MARGIN = 4
 # Nearly all files have the standard's tables.
 _huffman_tables = functools.lru_cache(8)(jpeg_region.huffman_tables)
+_Turn = tuple[bool, bool, bool]
 
 
 def read(
@@ -21,37 +24,57 @@ def read(
     view: np.ndarray,
     size: tuple[int, int],
     reduce: bool,
-    policy: exif.Policy | None = None,
+    policy: exif.Policy = exif.AS_STORED,
     annotated: Sequence[int] = exif.UNKNOWN_SIZE,
-) -> tuple[np.ndarray, tuple[int, int, int]]:
-    """Returns a picture for `warping.warp`, with its shrinking and its left and top in the whole.
+) -> tuple[np.ndarray, warping.Place]:
+    """Returns a picture and its place, for `warping.warp` to fill an output of `size` (height, width) through `view`.
 
-    The region's pixels are those of a whole decode, to the bit. Only `reduce` changes any.
+    The pixels that the output needs are those of a whole decode, to the bit. Only `reduce` changes any. They stay as
+    stored: if `policy` turns the image for its `annotated` size, the place says so.
     """
     data = images.content(path)
     header = jpeg.read_header(data) if data.startswith(images.JPEG) else None
-    if header is None or exif.orientation(io.BytesIO(data)) != 1:
-        return images.read(path, policy, annotated), warping.WHOLE
-    bounds, finest = warping.source_bounds(view, size)
-    shrunk = next((factor for factor in (8, 4, 2) if reduce and factor <= min(finest, min(header.size) / 16)), 1)
-    # Interpolation reads one pixel further, and upsampled colour another two.
-    spans = [_span(bounds[axis], bounds[axis + 2], 4 * shrunk, header.unit[axis], header.size[axis]) for axis in (0, 1)]
-    (left, right), (top, bottom) = spans
-    width, height = (
-        min(end * unit, size) - start * unit
-        for (start, end), unit, size in zip(spans, header.unit, header.size, strict=True)
-    )
+    tag = exif.orientation(io.BytesIO(data)) if header is None or header.may_have_exif else 1
+    if header is None:
+        picture = images.decode(data, path)
+        return picture, warping.Place(1, 0, 0, exif.STEPS[policy.decide(path, tag, picture.shape, annotated)])
+    turn, (across, down) = exif.STEPS[policy.decide(path, tag, header.size[::-1], annotated)], header.units
+    view, shrunk = _as_stored(view, turn, header.size), 1
+    needed, bounds, finest = warping.footprint(view, size, _MARGIN, header.unit, (across, down))
+    if reduce:
+        shrunk = next((factor for factor in (8, 4, 2) if factor <= min(finest, min(header.size) / 16)), 1)
+        needed, bounds, _ = warping.footprint(view, size, _MARGIN * shrunk, header.unit, (across, down))
+    (left, right), (top, bottom) = _at_least_three(*bounds[::2], across), _at_least_three(*bounds[1::2], down)
+    x, y = left * header.unit[0], top * header.unit[1]
+    width, height = min(right * header.unit[0], header.size[0]) - x, min(bottom * header.unit[1], header.size[1]) - y
     if width * height < _MOST_OF_THE_AREA * math.prod(header.size) and (tables := _huffman_tables(header.tables)):
-        across, scan = -(-header.size[0] // header.unit[0]), np.frombuffer(data, np.uint8)[header.scan_at :]
-        if len(part := jpeg_region.cut(scan, tables, header.blocks, across, (left, top, right, bottom))):
+        scan = np.frombuffer(data, np.uint8)[header.scan_at :]
+        if len(part := jpeg_region.cut(scan, tables, header.blocks, across, (left, top, right, bottom), needed)):
             picture = images.decode(jpeg.with_scan(data, header, (width, height), part), path, shrunk)
-            return picture, (shrunk, left * header.unit[0] // shrunk, top * header.unit[1] // shrunk)
+            return picture, _place(picture, shrunk, x, y, turn, header.size)
     # Whatever was wrong with the file, the decoder will say.
-    return images.decode(data, path, shrunk), (shrunk, 0, 0)
+    picture = images.decode(data, path, shrunk)
+    return picture, _place(picture, shrunk, 0, 0, turn, header.size)
 
 
-def _span(low: float, high: float, margin: int, unit: int, size: int) -> tuple[int, int]:
-    """Returns the first unit and the end along one axis. It takes at least three: decoders treat narrow ones apart."""
-    count = -(-size // unit)
-    start = max(min(int(min(max(low - margin, 0), size)) // unit, count - 3), 0)
-    return start, min(max(int(min(max(high + margin, 0), size)) // unit + 1, start + 3), count)
+def _at_least_three(start: int, end: int, count: int) -> tuple[int, int]:
+    """Widens a range of units, because decoders treat narrow pictures apart."""
+    start = max(min(start, count - 3), 0)
+    return start, min(max(end, start + 3), count)
+
+
+def _as_stored(view: np.ndarray, turn: _Turn, size: tuple[int, int]) -> np.ndarray:
+    """Takes a view of the turned image, and returns that of the stored one, whose `size` is (width, height)."""
+    if not any(turn):
+        return view
+    x, y = view[14:].reshape(2, 3)[:: -1 if turn[2] else 1]
+    return np.concatenate(
+        [view[:14], (0, 0, size[0] - 1) - x if turn[1] else x, (0, 0, size[1] - 1) - y if turn[0] else y]
+    )
+
+
+def _place(picture: np.ndarray, shrunk: int, x: int, y: int, turn: _Turn, size: tuple[int, int]) -> warping.Place:
+    """The picture starts at (x, y) in the stored image, whose `size` is (width, height)."""
+    x = size[0] - x - shrunk * picture.shape[1] if turn[1] else x
+    y = size[1] - y - shrunk * picture.shape[0] if turn[0] else y
+    return warping.Place(shrunk, y, x, turn) if turn[2] else warping.Place(shrunk, x, y, turn)

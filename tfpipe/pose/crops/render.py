@@ -117,7 +117,7 @@ class CropRenderer:
         for_each(render, count, self._threads)
         return out
 
-    def _warp(self, source: np.ndarray, place: tuple[int, int, int], view: np.ndarray) -> np.ndarray:
+    def _warp(self, source: np.ndarray, place: warping.Place, view: np.ndarray) -> np.ndarray:
         large = np.empty(self._fine_size, np.uint32)
         warping.warp(source, place, view, self._format.interpolation == "linear", large)
         if self._format.antialias == 1:
