@@ -1,6 +1,9 @@
 """Windows of keypoints over time, and their 3D targets."""
 
 import dataclasses
+import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -174,8 +177,8 @@ def test_keras_gets_keypoints_targets_and_weights():
 
 
 def test_image_size_fills_in_unknown_sizes():
-    batch = everything(filmed([0, 1], image_sizes=[(0, 0), (500, 1000)]), Window(1), image_size=(1000, 500))
-    assert_allclose(batch["keypoints"][:, 0, 1], [[-1, -1], [-0.998, 0]], atol=1e-6)
+    batch = everything(filmed([0, 1], image_sizes=[(0, 0), (500, 1000)]), Window(1), image_size=(1000, 2000))
+    assert_allclose(batch["keypoints"][:, 0, 1], [[-1, -0.25], [-0.998, 0]], atol=1e-6)
 
 
 def test_the_root_may_be_a_mean_of_joints():
@@ -257,15 +260,29 @@ def test_keypoints_alone_load_for_inference():
 
 
 @quiet
-@pytest.mark.parametrize("change", ["select", "weighted"])
+@pytest.mark.parametrize("change", ["select", "weighted", "counts"])
 def test_the_promises_of_a_schedule(walks, change):
     parts = [filmed([*range(5), *range(4)], [0] * 5 + [1] * 4), pose.MotionViews(walks, stride=4)]
 
     def make(**changes):
-        loader = WindowLoader(parts, MIDDLE, Schedule(4, True, remainder="pad", **changes), flip=0.5, reversible=True)
+        schedule = Schedule(4, True, remainder="pad", **changes)
+        if change == "counts":
+            return WindowLoader([(parts[0], 3), (parts[1], 1)], MIDDLE, schedule, flip="both")
+        loader = WindowLoader(parts, MIDDLE, schedule, flip=0.5, reversible=True)
         return loader.select(loader.examples["index"] > 5).views(2) if change == "select" else loader.weighted("part")
 
     promises.assert_keeps_promises(make, shards=(2,))
+
+
+def test_another_process_builds_the_same_batch_without_tensorflow():
+    loader = WindowLoader(filmed(range(5)), MIDDLE, Schedule(4, shuffle=True), flip=0.5)
+    code = "import pickle, sys; pickle.dump(pickle.load(sys.stdin.buffer).batch(3), sys.stdout.buffer)"
+    command = [sys.executable, "-c", f"{code}; assert 'tensorflow' not in sys.modules"]
+    expected, done = (
+        loader.batch(3),
+        subprocess.run(command, input=pickle.dumps(loader), capture_output=True, check=True),
+    )
+    assert promises.plain(pickle.loads(done.stdout)) == promises.plain(expected)
 
 
 def test_the_examples_are_the_targets():
@@ -284,8 +301,10 @@ def test_a_saved_state_is_refused_after_a_change(change):
         make(**change).load_state_dict(make().state_dict())
 
 
-def flat():
-    return pose.Examples(None, None, NAMES, coords2d=np.arange(8).reshape(1, 4, 2), frames=[0], image_sizes=(9, 9))
+def flat(scale=1):
+    return pose.Examples(
+        None, None, NAMES, coords2d=scale * np.arange(8).reshape(1, 4, 2), frames=[0], image_sizes=(9, 9)
+    )
 
 
 @pytest.mark.parametrize(
@@ -320,6 +339,8 @@ def test_bad_input_names_the_cure(make, message):
     [
         (lambda: everything(detected()[0]), "detections, which are unused"),
         (lambda: everything(detected()[0], detections=True, as_supervised=True), "1 keypoints are unknown"),
+        (lambda: everything(flat(0.1), Window(1)), "pixels, and not fractions"),
+        (lambda: everything(filmed(range(9), image_sizes=(1000, 300))), r"75% of the keypoints .* \(height, width\)"),
         (lambda: everything(filmed([0, 64, 128])), "64 frames apart"),
         (lambda: everything(filmed([0, 1, 5, 6]), Window(9, ends="repeat")), "83% of the windows' frames are repeats"),
         (lambda: everything(filmed([0, 1, 2, 7]), Window(3)), r"1 of 2 runs .* left out \(from example 3\)"),

@@ -1,6 +1,7 @@
 """Where a window's keypoints and its 3D joints come from: annotated videos, or motion capture before a camera."""
 
 import abc
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from tfpipe._progress import progress
 from tfpipe._threads import ordered_map
+from tfpipe.errors import DataWarning
 from tfpipe.kernels.pose import lifting
 from tfpipe.motion.window_index import Rows
 from tfpipe.motion.windows import Window
@@ -19,6 +21,10 @@ from tfpipe.pose.lifting.runs import Runs, find_runs
 from tfpipe.pose.motion_views import MotionViews
 
 _CHUNK = 1 << 12
+# Points that are normalised already stay below this.
+_FRACTION = 2
+# Limbs leave the picture now and then, but not this share of all points.
+_MOST_OUTSIDE = 0.3
 
 
 class Output(NamedTuple):
@@ -85,6 +91,8 @@ class Videos(Footage):
         if self.missing:
             known[1] = known[0].take(mirror, axis=1)
         self._known = known if self.missing else None
+        some = slice(None, None, len(examples) // _CHUNK + 1)
+        _check_pixels(self._points[some], known[0, some], examples.image_sizes[self.runs.order[some]])
 
     def lacking(self, joints: np.ndarray) -> int:
         """Counts the examples in which any of these 3D joints is unknown."""
@@ -162,6 +170,19 @@ def joint_columns(columns: np.ndarray, stored: Sequence[int] | np.ndarray, mirro
     found = np.full(len(mirror), -1)
     found[columns] = stored
     return np.stack([found, found[mirror]])
+
+
+def _check_pixels(points: np.ndarray, known: np.ndarray, sizes: np.ndarray) -> None:
+    """Takes normalised points `[N, K, 2]`, their mask, and their images' `(height, width)`."""
+    pixels = ((points * sizes[:, None, 1:] + sizes[:, None, ::-1]) / 2)[known]
+    outside = ((pixels < 0) | (pixels > np.broadcast_to(sizes[:, None, ::-1], points.shape)[known])).any(axis=1)
+    if len(pixels) and np.abs(pixels).max() < _FRACTION:
+        message = f"All keypoints are within {_FRACTION} pixels of the image's corner. Give pixels, and not fractions."
+    elif outside.sum() > _MOST_OUTSIDE * len(pixels):
+        message = f"{outside.mean():.0%} of the keypoints lie outside their images. Image sizes are (height, width)."
+    else:
+        return
+    warnings.warn(message, DataWarning, stacklevel=5)
 
 
 def _camera_table(cameras: Camera, positions: np.ndarray, sizes: np.ndarray) -> np.ndarray:
