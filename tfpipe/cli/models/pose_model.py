@@ -14,6 +14,7 @@ from tfpipe.cli.models import fitting, lifter, pose_report
 from tfpipe.core.fields import Batch
 from tfpipe.flags import for_pose, pose_sources, values
 from tfpipe.pose import JointSet, joint_set
+from tfpipe.pose.scores import choice, distances
 
 _WORKING_SIDE, _METRE = 64, 1000
 _3D, _2D = "coords3d_true", "coords2d_true2d"
@@ -24,7 +25,7 @@ def fit_from_flags(flag_values: flags.FlagValues, run: fitting.Run) -> None:
     value = values.read(flag_values)
     values.refuse_given(value, ["validate_on"], "is not for the pose estimator, which is only tested at the end")
     first, second = pose_sources.examples(value, "train")
-    train = for_pose.of_examples(value, "train", first, second, as_supervised=False)
+    train: Any = for_pose.of_examples(value, "train", first, second, as_supervised=False)
     if _3D not in train.fields or not {"x", "keypoints"} & set(train.fields):
         raise ValueError(
             "The pose estimator needs images with 3D joints, such as those of h36m, mpi_inf_3dhp or 3dpw. To learn 3D "
@@ -32,15 +33,22 @@ def fit_from_flags(flag_values: flags.FlagValues, run: fitting.Run) -> None:
         )
     test = tfpipe.flags.loader(flag_values, "test", as_supervised=False)
     run.seed_keras()
+    root = value["lifting_root"] or pose_report.usual_root(train.joints)
     if "x" in train.fields:
-        predict = _fit(train.dataset(), train.joints, joint_set(second) if second else None, value["data_format"], run)
+        flat_joints = joint_set(second) if second else None
+        predict = _fit(train.dataset(), train.joints, flat_joints, root, value["data_format"], run)
     else:
         predict = lifter.fit(train, value["window_target"] if "window_target" in value.given else "middle", run)
-    pose_report.print_scores(predict, train.joints, train, test)
+    pose_report.print_scores(predict, train.joints, root, train, test)
 
 
 def _fit(
-    batches: tf.data.Dataset, joints: JointSet, flat_joints: JointSet | None, data_format: str, run: fitting.Run
+    batches: tf.data.Dataset,
+    joints: JointSet,
+    flat_joints: JointSet | None,
+    root: Any,
+    data_format: str,
+    run: fitting.Run,
 ) -> Callable[[Batch], np.ndarray]:
     crops = batches.element_spec["x"]
     height, width = crops.shape[1:3] if data_format == "channels_last" else crops.shape[2:]
@@ -53,7 +61,7 @@ def _fit(
         _3D: layers.Identity(name="3d")(points),
         "coords2d_true": layers.Identity(name="projected")(places * size),
     }
-    losses = {_3D: _distance_3d(1 / _METRE), "coords2d_true": loss_2d}
+    losses = {_3D: _distance_3d(choice.roots(root, joints, len(joints))), "coords2d_true": loss_2d}
     matched = np.zeros(0)
     if flat_joints:
         matching = _matching(joints, flat_joints)
@@ -100,16 +108,16 @@ def _matching(joints: JointSet, flat: JointSet) -> np.ndarray:
     return same / np.maximum(same.sum(axis=1, keepdims=True), 1)
 
 
-def _centred(points: Any, true: Any) -> Any:
-    """Subtracts the mean of the known joints, which are those that are not all 0."""
-    points = ops.convert_to_tensor(points)
-    known = ops.cast(ops.any(true != 0, axis=2, keepdims=True), "float32")
-    count = ops.maximum(ops.sum(known, axis=1, keepdims=True), 1)
-    return points - ops.sum(points * known, axis=1, keepdims=True) / count
+def _distance_3d(roots: Any) -> Callable[[Any, Any], Any]:
+    """Relative to the root, as the scores are, or without one to the joints' mean. Unknown joints are all 0."""
 
+    def distance(true: Any, predicted: Any) -> Any:
+        known = ops.cast(ops.any(true != 0, axis=2), "float32")
+        miss, _, has_root = distances.rooted(ops, predicted - true, true, known, roots)
+        miss = ops.where(has_root[:, None, None], miss, distances.centred(ops, miss, known))
+        return ops.mean(ops.abs(miss), axis=2) / _METRE
 
-def _distance_3d(scale: float) -> Callable[[Any, Any], Any]:
-    return lambda true, predicted: ops.mean(ops.abs(_centred(predicted - true, true)), axis=2) * scale
+    return distance
 
 
 def _distance_2d(scale: float) -> Callable[[Any, Any], Any]:
