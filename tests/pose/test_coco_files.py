@@ -110,6 +110,11 @@ def test_other_ways_to_write_keypoints(write, keypoints):
     np.testing.assert_equal(pose.read_coco(write(coco(keypoints=keypoints))).coords2d, [[[10, 20], [np.nan] * 2]])
 
 
+def test_numbers_as_text_change_nothing(write):
+    whole = json.loads(json.dumps(coco(keypoints=BOTH)), parse_int=str)
+    assert pose.read_coco(write(whole)).coords2d.tolist() == [[[10, 20], [30, 60]]]
+
+
 def test_low_scores_are_labels_with_a_warning_until_min_score_is_set(write):
     path = write(coco(keypoints=[10, 20, 0.9, 30, 60, 0.05]))
     with pytest.warns(DataWarning, match=r"unless you set min_score: 1 \(annotation 1\)"):

@@ -327,3 +327,28 @@ def test_joints_that_are_chosen_from_a_large_cache_stay_there(long_files, monkey
     np.testing.assert_allclose(pickle.loads(pickle.dumps(limbs)).coords3d, expected, atol=1e-3)
     np.testing.assert_allclose(limbs.coords2d, poses.project(expected), atol=1e-3)
     assert isinstance(limbs.coords3d, np.ndarray)
+
+
+@pytest.mark.parametrize("odd", [{"bbox": None}, {"bbox": [None, 1, 2, 3]}, {"bbox": [1, 2, 0, 0]}, {"image_id": 1}])
+def test_an_odd_record_in_a_json_file_is_counted(tmp_path, odd):
+    path, world = poses.h36m_json(tmp_path, 1, 3)
+    whole = json.loads(path.read_text())
+    whole["annotations"][1] |= odd
+    np.save(tmp_path / "found.npy", poses.project(world))
+    with pytest.warns(DataWarning, match=r"lack of a box or of a listed image: 1 \(entry 1\)"):
+        people = pose.read_h36m(poses.write_json(path, whole), detections=tmp_path / "found.npy")
+    np.testing.assert_allclose(people.coords3d, world[::2], atol=1e-3)
+    np.testing.assert_allclose(people.detections, poses.project(world[::2]), atol=1e-3)
+
+
+def test_frames_that_the_joint_file_lacks(tmp_path):
+    path, world = poses.h36m_json(tmp_path, 1, 3)
+    joint_file = poses.write_json(
+        path.with_name("Human36M_subject1_joint_3d.json"), {4: {2: {0: world[0], 2: world[2]}}}
+    )
+    world[1] = np.nan
+    with pytest.warns(DataWarning, match=r"joints are unknown: 1 \(s_01/000002.jpg\)"):
+        np.testing.assert_allclose(pose.read_h36m(path).coords3d, world, atol=1e-3)
+    poses.write_json(joint_file, {5: {2: {0: world[0]}}})
+    with pytest.raises(DataError, match="joint_3d.json: it has no joints for most of the images"):
+        pose.read_h36m(path)

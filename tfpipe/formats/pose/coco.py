@@ -70,7 +70,7 @@ def read_keypoints(path: Path, joints: int | None, category: str | None, min_sco
             f"People left out for lack of {3 * count} keypoint values or of a listed image": odd,
             NO_BOX: among(has_joints & ~usable),
             "People left out because their joints have places but no visibility above 0": among(unmarked),
-            "Crowds left out although they have joints": [one for one in crowds if any(one["keypoints"])],
+            "Crowds left out although they have joints": [one for one in crowds if numbers(one["keypoints"]).any()],
             "People with several joints at (0, 0) or (-1, -1), which count as unknown": among(placeholders.any(axis=1)),
             f"People with scores under {_DOUBTFUL_SCORE}, which count as labels unless you set min_score": among(
                 doubtful

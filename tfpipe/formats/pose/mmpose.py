@@ -1,7 +1,7 @@
 """mmpose's arrays for Human3.6M and MPI-INF-3DHP, which are in metres in the camera's frame.
 
-Besides the usual columns, `videos` has each track's name, `rows` each example's row in the file, `errors` its
-reprojection error, and `misplaced` marks the three recordings of Human3.6M that are 200 mm off.
+Besides the usual columns, `videos` has each track's name, `rows` each example's row among the file's `file_rows`,
+`errors` its reprojection error, and `misplaced` marks the three recordings of Human3.6M that are 200 mm off.
 """
 
 import collections

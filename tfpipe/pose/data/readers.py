@@ -27,7 +27,7 @@ from tfpipe.pose.data.selections import select
 Subjects = Collection[int] | None
 
 # Raise it when a reader's table changes.
-_VERSION = 6
+_VERSION = 7
 _BODY_MILLIMETRES = 50, 20_000
 _COLUMNS = ("coords3d", "coords2d", "camera_ids", "activity_names", "scene_names")
 _COLUMNS += ("frames", "tracks", "image_sizes", "image_ids", "box_scores", "category_ids")
@@ -295,6 +295,7 @@ def _h36m_json(
     for position in (table["camera_position"], as_position):
         examples = _examples(path, table | {"camera_position": position}, image_dir, joints.H36M, cache_dir)
         ids = np.arange(0, len(examples), len(examples) // 5003 + 1)
+        ids = ids[np.isfinite(examples.coords3d[ids]).any(axis=(1, 2))]
         with computing(path):
             if not len(ids) or checks.fill_boxes(examples.pixels(ids), examples.boxes[ids], examples.camera_ids[ids]):
                 return examples, table

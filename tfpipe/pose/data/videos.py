@@ -32,9 +32,8 @@ def check_step(path: FilePath, frames: np.ndarray, step: int) -> None:
 
 
 def rows_in_order(path: FilePath, table: Table, count: int) -> np.ndarray:
-    """Returns each example's row among `count` detections, which may include the file's rows without an image."""
-    examples = len(table["frames"])
-    total = int(table["file_rows"][0]) if "file_rows" in table else examples
+    """Returns each example's row among `count` detections, which may include the file's rows that were left out."""
+    examples, total = len(table["rows"]), int(table["file_rows"][0])
     if count not in (examples, total):
         raise DataError(
             f"{path}: it has {count:,} rows, and the annotation file has {total:,}. It must have one for each, before "
