@@ -75,8 +75,8 @@ class Loop:
                 yield self.batch(ids, rng.random(BATCH) < 0.5)
 
 
-def ours(examples, **options):
-    schedule = tfpipe.Schedule(BATCH, shuffle=True, epochs=math.inf, remainder="drop")
+def ours(examples, workers=None, **options):
+    schedule = tfpipe.Schedule(BATCH, shuffle=True, epochs=math.inf, remainder="drop", workers=workers)
     return pose.WindowLoader(examples, WINDOW, schedule, flip=0.5, **options)
 
 
@@ -108,6 +108,7 @@ def speeds(examples, clips, rounds, seconds):
     ways = {
         "A NumPy loop": lambda: loop,
         "pose.WindowLoader": lambda: ours(examples, as_supervised=True),
+        "pose.WindowLoader, one worker": lambda: ours(examples, 1, as_supervised=True),
         "pose.load_windows": lambda: ours(examples, as_supervised=True).dataset(),
         "pose.WindowLoader, dicts with some detections missing": lambda: ours(
             examples.with_detections(points), detections=True
