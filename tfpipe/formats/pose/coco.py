@@ -63,7 +63,7 @@ def read_keypoints(path: Path, joints: int | None, category: str | None, min_sco
         table |= _category_ids([people[i].get("category_id", described.get("id")) for i in kept])
         _check_pixels(table["coords2d"], table["image_sizes"])
 
-        def among(chosen: np.ndarray) -> list[Record]:
+        def among(chosen: Any) -> list[Record]:
             return [people[i] for i in np.flatnonzero(chosen)]
 
         records = {
@@ -101,7 +101,7 @@ def read_boxes(path: Path, listing: Path, category: str | None) -> Iterator[Tabl
             people = [] if category.isdecimal() else _named(categories, category)
             ids = {as_key(each["id"]) for each in people} or {category}
         listed = {as_key(each["id"]) for each in categories}
-        described = next((each for each in people or categories if each.get("keypoints")), {})
+        described: Record = next((each for each in people or categories if each.get("keypoints")), {})
         skeleton = _skeleton(described)
     with annotations.expecting(path, "COCO's results"):
         results = results if isinstance(results, list) else results["annotations"]
@@ -228,6 +228,6 @@ def _corners(table: Table) -> dict[str, list[str]]:
     known = table["image_sizes"].all(axis=1) & np.isfinite(table["boxes"][:, 0])
     starts, ends, limits = table["boxes"][known, :2], table["boxes"][known, 2:], table["image_sizes"][known, ::-1]
     overrun = (starts + ends > 1.1 * limits).any(axis=1)
-    are_corners = overrun.sum() > len(overrun) / 5 and ((ends > starts) & (ends <= limits + 1.0)).all()
+    are_corners = overrun.sum() > len(starts) / 5 and ((ends > starts) & (ends <= limits + 1.0)).all()
     names = [name.decode(errors="replace") for name in table["image_paths"][known][overrun & are_corners]]
     return {"Boxes that overrun their image, as if they ended in right and bottom instead of width and height": names}

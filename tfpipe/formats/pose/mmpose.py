@@ -6,7 +6,7 @@ Besides the usual columns, `videos` has each track's name, `rows` each example's
 
 import collections
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +18,9 @@ from tfpipe.formats.containers import npz, pickles
 from tfpipe.formats.limits import MAX_NAME_BYTES, Malformed
 from tfpipe.formats.pose import annotations
 from tfpipe.formats.pose.annotations import CAMERA_FRAME_UP, MILLIMETRES, PIECE_ROWS, Table, expecting, numbers
-from tfpipe.kernels.pose.cameras import reprojection_errors
+
+# From world joints `[N, J, 3]`, pixels `[N, J, 2]`, camera ids and the cameras' columns to reprojection errors `[N]`.
+Measure = Callable[[np.ndarray, np.ndarray, np.ndarray, Table], np.ndarray]
 
 _LAYOUT = "mmpose's arrays"
 _FRAME = re.compile(rb"(.*)_(\d+)\.\w+")
@@ -45,9 +47,8 @@ class _Video(NamedTuple):
     activity: str
 
 
-def read_mmpose(path: Path, *others: Any) -> Iterator[Table]:
-    """`others` are the files that may have the cameras, and then `"h36m"` or `"3dhp"`."""
-    camera_files, h36m = others[:-1], others[-1] == "h36m"
+def read_mmpose(path: Path, camera_files: Sequence[Path], h36m: bool, measure: Measure) -> Iterator[Table]:
+    """Each camera comes from the first of `camera_files` that has it."""
     with annotations.opened(path) as file, expecting(path, _LAYOUT):
         arrays = npz.open_arrays(file, ("imgname", "center", "scale", "part", "s"))
         _check_shapes(arrays)
@@ -67,7 +68,7 @@ def read_mmpose(path: Path, *others: Any) -> Iterator[Table]:
         each, sizes = _cameras(camera_files, keys, h36m)
         for place in (place for place, key in enumerate(keys) if key in _OUTDOOR):
             seen = [(joints[own == place], pixels[own == place]) for own, joints, pixels in pieces("s", "part")]
-            each[place] = _best_outdoor_camera(each[place], *map(np.concatenate, zip(*seen, strict=True)))
+            each[place] = _best_outdoor_camera(each[place], measure, *map(np.concatenate, zip(*seen, strict=True)))
         cameras = annotations.cameras(each)
         yield cameras | table
         del table
@@ -88,7 +89,7 @@ def read_mmpose(path: Path, *others: Any) -> Iterator[Table]:
         for own, joints, pixels in pieces("s", "part"):
             world = _world(joints, own, cameras, h36m)
             # Reprojection reads every joint, which a start from the cache should not have to.
-            errors.append(_errors(world, pixels, own, cameras))
+            errors.append(measure(world, _pixels(pixels), own, cameras))
             yield {"coords3d": world}
         yield {"errors": np.concatenate(errors)}
         for _, pixels in pieces("part"):
@@ -171,7 +172,7 @@ def _rows(videos: list[_Video], tracks: np.ndarray, frames: np.ndarray, total: i
 
 
 def _cameras(files: Sequence[Path], keys: list[Any], h36m: bool) -> tuple[list[Table], np.ndarray]:
-    """Returns each camera from the first file that has it, and the sizes of their images."""
+    """Returns the cameras, and the sizes of their images."""
     found: dict[Any, tuple[Table, tuple[int, int]]] = {}
     for file in files:
         with expecting(file, "mmpose's cameras"):
@@ -207,13 +208,13 @@ def _image_size(key: Any, entry: dict[str, Any]) -> tuple[int, int]:
     return annotations.size_around(pickles.array(entry["c"], "c").ravel(), [published, own])
 
 
-def _best_outdoor_camera(own: Table, joints: np.ndarray, pixels: np.ndarray) -> Table:
+def _best_outdoor_camera(own: Table, measure: Measure, joints: np.ndarray, part: np.ndarray) -> Table:
     """mmpose fits a camera without a lens. The published one replaces it if it explains the file's 2D joints better."""
     pose = own["rotation"], own["position"], own["up"]
     published = [annotations.camera(_OUTDOOR_FOCAL, centre, *pose, _OUTDOOR_LENS) for centre in _OUTDOOR_CENTRES]
-    ids = np.zeros(len(joints), np.int64)
+    ids, pixels = np.zeros(len(joints), np.int64), _pixels(part)
     world = _world(joints, ids, annotations.cameras([own]), h36m=False)
-    return min([own, *published], key=lambda one: np.median(_errors(world, pixels, ids, annotations.cameras([one]))))
+    return min([own, *published], key=lambda one: np.median(measure(world, pixels, ids, annotations.cameras([one]))))
 
 
 def _world(joints: np.ndarray, ids: np.ndarray, cameras: Table, h36m: bool) -> np.ndarray:
@@ -231,8 +232,3 @@ def _world(joints: np.ndarray, ids: np.ndarray, cameras: Table, h36m: bool) -> n
 
 def _pixels(part: np.ndarray) -> np.ndarray:
     return annotations.masked(part[..., :2], part[..., 2] > 0)
-
-
-def _errors(world: np.ndarray, part: np.ndarray, ids: np.ndarray, cameras: Table) -> np.ndarray:
-    arrays = (cameras[f"camera_{name}"] for name in ("intrinsics", "rotation", "position", "distortion"))
-    return reprojection_errors(world, _pixels(part), ids, *arrays) if len(ids) else np.empty(0)

@@ -357,7 +357,11 @@ def _cameras(cameras: Any, ids: Any, count: int) -> tuple[Any, Any]:
             f"There are {len(entries):,} cameras for {count:,} examples: give one, one each, or camera_ids."
         )
     ids = np.arange(count) % len(entries) if ids is None else np.asarray(ids)
-    if ids.shape != (count,) or ids.dtype.kind not in "iu" or ((ids < 0) | (ids >= len(entries))).any():
+    if (
+        ids.shape != (count,)
+        or ids.dtype.kind not in "iu"
+        or (count and not 0 <= ids.min() <= ids.max() < len(entries))
+    ):
         raise ValueError(f"camera_ids must be {count:,} integers from 0 to {len(entries) - 1}.")
     return table, entries[ids]
 
@@ -381,7 +385,7 @@ def _tracks(values: Any, count: int) -> Any:
     array = np.asarray(values)
     # Data frames hold text as objects.
     array = np.array(array.tolist()) if array.dtype.kind == "O" else array
-    if array.shape != (count,) or array.dtype.kind == "O" or (array != array).any():
+    if array.shape != (count,) or array.dtype.kind == "O" or (array.dtype.kind == "f" and np.isnan(array).any()):
         raise ValueError(f"tracks must be {count:,} numbers or names, one for each example.")
     is_numbered = array.dtype == np.int64 and array.min(initial=0) >= 0
     return array if is_numbered else np.unique(array, return_inverse=True)[1]

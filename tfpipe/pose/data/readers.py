@@ -18,6 +18,7 @@ from tfpipe.errors import DataError, DataWarning
 from tfpipe.formats.containers import archives
 from tfpipe.formats.pose import annotations, annotations_3d, coco, detections as detection_files, mmpose, mpii
 from tfpipe.formats.pose.annotations import Table, computing
+from tfpipe.kernels.pose.cameras import reprojection_errors
 from tfpipe.pose import joints
 from tfpipe.pose.camera import Camera
 from tfpipe.pose.data import checks, image_folders, videos
@@ -29,8 +30,8 @@ Subjects = Collection[int] | None
 # Raise it when a reader's table changes.
 _VERSION = 7
 _BODY_MILLIMETRES = 50, 20_000
-_COLUMNS = ("coords3d", "coords2d", "camera_ids", "activity_names", "scene_names")
-_COLUMNS += ("frames", "tracks", "image_sizes", "image_ids", "box_scores", "category_ids")
+_COLUMNS = ["coords3d", "coords2d", "camera_ids", "activity_names", "scene_names"]
+_COLUMNS += ["frames", "tracks", "image_sizes", "image_ids", "box_scores", "category_ids"]
 _DETECTOR_JOINTS = {b"h36m": joints.H36M, b"coco": joints.COCO, b"mpii": joints.MPII}
 _OPENPOSE = joints.PANOPTIC.select(
     [
@@ -138,7 +139,7 @@ def read_h36m(
     if path.suffix.lower() == ".json":
         examples, table = _h36m_json(path, image_dir, cameras, cache_dir)
     else:
-        table = _table(mmpose.read_mmpose, [path, *_camera_files(path, cameras, "cameras.pkl")], cache_dir, "h36m")
+        table = _table(_h36m_arrays, [path, *_camera_files(path, cameras, "cameras.pkl")], cache_dir)
         examples = _examples(path, table, image_dir, joints.H36M, cache_dir)
     examples = _with_detections(examples, table, detections, detection_joints, cache_dir)
     examples, kept = _chosen(path, examples, table, subjects, frame_step)
@@ -159,7 +160,7 @@ def read_3dhp(
     """Returns MPI-INF-3DHP from mmpose's `.npz`, with `cameras_train.pkl` or `cameras_test.pkl`. See `read_h36m`."""
     path = _files.expand_home(path, "path")
     files = _camera_files(path, cameras, "cameras_train.pkl", "cameras_test.pkl")
-    table = _table(mmpose.read_mmpose, [path, *files], cache_dir, "3dhp")
+    table = _table(_3dhp_arrays, [path, *files], cache_dir)
     examples = _examples(path, table, image_dir, joints.MPI_INF_3DHP, cache_dir)
     examples = _with_detections(examples, table, detections, detection_joints, cache_dir)
     return _chosen(path, examples, table, subjects, frame_step)[0]
@@ -218,6 +219,19 @@ def _table(
     return table
 
 
+def _h36m_arrays(path: Path, *camera_files: Path) -> Iterator[Table]:
+    return mmpose.read_mmpose(path, camera_files, True, _errors)
+
+
+def _3dhp_arrays(path: Path, *camera_files: Path) -> Iterator[Table]:
+    return mmpose.read_mmpose(path, camera_files, False, _errors)
+
+
+def _errors(world: np.ndarray, pixels: np.ndarray, ids: np.ndarray, cameras: Table) -> np.ndarray:
+    arrays = (cameras[f"camera_{name}"] for name in ("intrinsics", "rotation", "position", "distortion"))
+    return reprojection_errors(world, pixels, ids, *arrays) if len(ids) else np.empty(0)
+
+
 @contextlib.contextmanager
 def _as_data_error(path: FilePath) -> Iterator[None]:
     with computing(path):
@@ -266,7 +280,7 @@ def _skeleton(path: FilePath, table: Table, given: joints.JointSet | None) -> jo
     try:
         ends = np.array(bones, np.int64).reshape(-1, 2)
         # COCO counts them from 1, and some of its imitations from 0.
-        return joints.JointSet(names, (ends - (0 not in ends)).tolist())
+        return joints.JointSet(names, [(a, b) for a, b in ends - (0 not in ends)])
     except (ValueError, TypeError, OverflowError):
         # It is another set's skeleton, so even the bones that are in range would join the wrong joints.
         message = f"{path}: its skeleton names joints that it does not have, and is left out. Only pictures use it."
@@ -332,9 +346,10 @@ def _chosen(
     path: FilePath, examples: Examples, table: Table, subjects: Subjects, frame_step: int
 ) -> tuple[Examples, np.ndarray]:
     """Returns them with the mask that chose them."""
-    kept = (
-        np.ones(len(examples), np.bool_) if subjects is None else np.isin(table["subjects"], subject_numbers(subjects))
-    )
+    kept = np.ones(len(examples), np.bool_)
+    if subjects is not None:
+        # For a few values this kind compares, which is several times quicker than the default's table.
+        kept = np.isin(table["subjects"], subject_numbers(subjects), kind="sort")
     if _options.integer("frame_step", frame_step, 1) > 1:
         videos.check_step(path, table["frames"][kept], frame_step)
         kept &= table["frames"] % frame_step == 0

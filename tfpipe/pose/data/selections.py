@@ -30,7 +30,7 @@ class Selection:
         for start in range(0, len(rows), _CHUNK):
             some = rows[start : start + _CHUNK]
             owners = self._starts.searchsorted(some, "right") - 1
-            for owner in np.flatnonzero(np.bincount(owners)):
+            for owner in np.flatnonzero(np.bincount(owners)).tolist():
                 places = np.flatnonzero(owners == owner)
                 found = self._parts[owner][some[places] - self._starts[owner]]
                 result[start + places] = found if self._joints is None else found[:, self._joints]
