@@ -33,7 +33,7 @@ def test_a_mixture_is_scored_on_each_datasets_own_root_and_joints(capsys):
 def test_a_lifting_run_learns_the_same_poses_mirrored_or_not(tmp_path, capsys):
     poses.h36m_json(tmp_path, 1, 6)
     source = ["--dataset=h36m", f"--manual_dir={tmp_path}", "--train_subjects=1", "--test_on=train"]
-    lifting = ["--lifting", "--window_length=3", "--test_flip", "--batch_size=6", "--epochs=25", "--learning_rate=0.01"]
+    lifting = ["--lifting", "--window_length=3", "--test_flip", "--batch_size=2", "--epochs=10", "--learning_rate=0.01"]
     assert main(["train", *source, *lifting]) == 0
     lines = capsys.readouterr().out.splitlines()
     learned, plain = (cells(lines, name) for name in ("the model", "the mean pose"))

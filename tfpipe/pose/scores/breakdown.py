@@ -157,7 +157,9 @@ class Scores:
     def _warn_if_mapped(self, predicted: Any, batch: Mapping[str, Any]) -> None:
         first = to_numpy(predicted)[:_GLANCE]
         rows = {
-            name: each[:_GLANCE] for name, each in batch.items() if isinstance(each, list) or getattr(each, "ndim", 0)
+            name: each[:_GLANCE]
+            for name, each in batch.items()
+            if isinstance(each, list) or getattr(each, "ndim", 0) > 0
         }
         errors = {to: self._score(["mpjpe"], self._poses(first, rows, to))[0].sum() for to in _PLACES}
         # Where two places have the same axes, rounding must not choose between them.

@@ -55,8 +55,8 @@ class Poses(NamedTuple):
         predicted, true, weights = (
             each.astype(np.float64) for each in self.take(slice(0, None, len(self.true) // 256 + 1))
         )
-        finite = np.isfinite(predicted).all(axis=2) & np.isfinite(true).all(axis=2)
-        return Poses(*(np.where(finite[..., None], each, 0) for each in (predicted, true)), weights * finite)
+        finite = (np.isfinite(predicted) & np.isfinite(true)).min(axis=2, keepdims=True)
+        return Poses(np.where(finite, predicted, 0), np.where(finite, true, 0), weights * finite[..., 0])
 
 
 def score(
@@ -123,13 +123,13 @@ def _score(
     known = distances.is_finite(np, true)
     weights = valid * scored * known
     counts = weights.max(axis=1)
-    problems.update(unknown=np.count_nonzero(valid * scored * ~known), empty=np.count_nonzero(counts == 0))
+    problems.update(unknown=_count(valid * scored * ~known), empty=_count(counts == 0))
     if roots is not None:
         predicted, true, has_root = distances.rooted(np, predicted, true, valid, roots)
-        problems["rootless"] += np.count_nonzero(counts[~has_root])
+        problems["rootless"] += _count(counts[~has_root])
         counts[~has_root], weights[~has_root] = 0, 0
     errors = distances.plain(np, predicted, true)
-    problems["failed"] += np.count_nonzero(((weights > 0) & ~np.isfinite(errors)).any(axis=1))
+    problems["failed"] += _count(((weights > 0) & ~np.isfinite(errors)).any(axis=1))
     of_joints: dict[str, Callable[[], np.ndarray]] = {
         "mpjpe": lambda: errors,
         "n_mpjpe": lambda: distances.after_scaling(np, predicted, true, weights),
@@ -138,3 +138,7 @@ def _score(
         "auc": lambda: distances.under_limits(np, errors, limit),
     }
     return np.stack([distances.mean_of_joints(np, of_joints[name](), weights) for name in names], axis=1), counts
+
+
+def _count(values: Any) -> int:
+    return int(np.count_nonzero(values))
