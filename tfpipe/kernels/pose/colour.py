@@ -75,7 +75,7 @@ def finish(
                 target[at + np.uint64(2)] = _channel(line[i], last) / levels
 
 
-@jit
+@inlined
 def _change(change: int, amount: np.float32, red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> None:
     """Hue and saturation are HSV's, worked out without leaving RGB. Both keep the largest channel's value."""
     if change == HUE:

@@ -1,4 +1,4 @@
-"""Cuts a rectangle of blocks out of a baseline JPEG's entropy code, so that a decoder works on those alone.
+"""Cuts a region of blocks out of a baseline JPEG's entropy code, so that a decoder works on those alone.
 
 The code cannot be entered halfway, but stepping over it is several times quicker than decoding it. The blocks that are
 wanted are copied bit for bit. Only each row's first DC values are coded anew, as they are differences to a neighbour
@@ -7,32 +7,35 @@ that is gone. A unit is what T.81 calls an MCU.
 A user's file decides the indices here, so every access is checked.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from tfpipe._jit import inlined_checked, jit_checked
 from tfpipe.kernels.simd import rarely, read_big_endian, write_big_endian
 
-_BITS, _MORE_BITS = 11, 5
-# A table has up to 256 longer codes, of which at least two share their first 11 bits. Page 0 stays empty.
+_BITS, _MORE_BITS = 12, 4
+# A table has up to 256 longer codes, of which at least two share their first 12 bits. Page 0 stays empty.
 _PAGES = 129
 # The most that one block can take, and so how far past the end a damaged one can read.
 _SLACK = 512
 # A step is its bits, then from bit 8 the coefficients that it covers, then whether it ends the block.
-_ENDS = 1 << 20
+_ENDS = 1 << 15
 # One that covers too much is never taken, which sends a long code the slow way.
-_NO_STEP = 255 << 8
+_NO_STEP = 127 << 8
 _u = np.uint64
+# Numba compiles a function once more for each plain number that it is given.
+_variable = cast(Callable[[int], int], np.int64)
 
 
 class HuffmanTables(NamedTuple):
     """By class (DC, AC) and number, in the forms that `cut` needs.
 
     Attributes:
-        first: uint16 `[8, N]`: for the next 11 bits, the code's length times 256 plus its symbol. For a longer code
-            it is the number of a page, after those 2048 entries, that has the same for the 5 bits that follow.
-        steps: uint32 `[8, 2048]`: all AC symbols whose codes lie within those bits, as one step.
+        first: uint16 `[8, N]`: for the next 12 bits, the code's length times 256 plus its symbol. For a longer code
+            it is the number of a page, after those 4096 entries, that has the same for the 4 bits that follow.
+        steps: uint16 `[8, 4096]`: all AC symbols whose codes lie within those bits, as one step.
         words: int64 `[8, 256]`: for each symbol, its length times 65536 plus its code, or 0 if it has none.
     """
 
@@ -44,7 +47,7 @@ class HuffmanTables(NamedTuple):
 def huffman_tables(tables: bytes) -> HuffmanTables | None:
     """Takes the contents of all DHT segments, and returns None if they are not valid."""
     # A scan may name a table that the file lacks, and steps of zero would never leave its first block.
-    steps = np.full((8, 1 << _BITS), _NO_STEP, np.uint32)
+    steps = np.full((8, 1 << _BITS), _NO_STEP, np.uint16)
     first = np.zeros((8, (1 << _BITS) + (_PAGES << _MORE_BITS)), np.uint16)
     made = HuffmanTables(first, steps, np.zeros((8, 256), np.int64))
     return made if _fill(np.frombuffer(tables, np.uint8), *made) else None
@@ -74,7 +77,8 @@ def _fill(tables: np.ndarray, first: np.ndarray, steps: np.ndarray, words: np.nd
             at, word = at + counts[length - 1], word << 1
         for bits in range(1 << _BITS if table >= 4 else 0):
             step = 0
-            while (step & 255) < _BITS and step < _ENDS:
+            # A step stops at the block's end, or once it covers a whole block.
+            while (step & 255) < _BITS and step < 64 << 8:
                 found = first[table, bits << (step & 255) & (1 << _BITS) - 1]
                 if found < 256 or (step & 255) + (found >> 8) > _BITS:
                     break
@@ -99,7 +103,7 @@ def _symbol(first: np.ndarray, table: int, bits: np.uint64) -> int:
     """Returns the next code's length times 256 plus its symbol, or 0 if the bits are no code."""
     found = np.int64(first[_u(table), bits >> _u(64 - _BITS)])
     if rarely(found < 256):
-        found = np.int64(first[_u(table), _u(_on_page(found, np.int64(bits >> _u(48))))])  # type: ignore[arg-type]
+        found = np.int64(first[_u(table), _u(_on_page(found, np.int64(bits >> _u(48))))])  # type: ignore[arg-type, index]
     return found  # type: ignore[return-value]
 
 
@@ -128,8 +132,7 @@ def cut(
     # Each row's new DC values take up to four bytes a component more than the old. A plain unit takes up to seven.
     out = np.zeros(size + (16 + 7 * (right - left)) * (bottom - top) + _SLACK, np.uint8)
     values, last = np.zeros(4, np.int64), np.zeros(4, np.int64)
-    # Numba would compile `_skip` once more for each plain number that it is given.
-    position, written, passed, one = np.int64(0), np.int64(0), 0, np.int64(1)
+    position, written, passed, one = _variable(0), _variable(0), 0, _variable(1)
     for row in range(top, bottom):
         begin = min(max(needed[row, 0], left), right - 1) if plain_bits else left
         end = max(min(needed[row, 1], right), begin + 1) if plain_bits else right
@@ -179,7 +182,7 @@ def _plain_unit(words: np.ndarray, blocks: np.ndarray) -> tuple[np.uint64, int]:
     return _u(code), length
 
 
-@jit_checked
+@inlined_checked
 def _skip(
     data: np.ndarray,
     size: int,
@@ -208,7 +211,7 @@ def _skip(
                 bits, position = bits << _u(used), position + used
                 step = np.int64(steps[_u(ac), bits >> _u(64 - _BITS)])
                 bits = _peek(data, position)
-                if rarely(covered + (step >> 8 & 255) > 64):
+                if rarely(covered + (step >> 8 & 127) > 64):
                     found = _symbol(first, ac, bits)
                     if not found:
                         return -1
@@ -232,7 +235,7 @@ def _put(out: np.ndarray, position: int, value: np.uint64, length: int) -> int:
     return position + length
 
 
-@jit_checked
+@inlined_checked
 def _copy(data: np.ndarray, start: int, end: int, out: np.ndarray, written: int) -> int:
     for position in range(start, end, 56):
         length = min(end - position, 56)

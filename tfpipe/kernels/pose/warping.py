@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfpipe._jit import inlined, jit
+from tfpipe._jit import inlined, jit, jit_with_gil
 from tfpipe.kernels.pose.cameras import distort
 from tfpipe.kernels.simd import load_pair, multiply_add, prefetch
 
@@ -80,7 +80,7 @@ def _locate(
         xs[i], ys[i] = m0 * a + m1 * b + m2 if seen else _FAR, m3 * a + m4 * b + m5 if seen else _FAR
 
 
-@jit
+@jit_with_gil
 def footprint(
     view: np.ndarray, size: tuple[int, int], margin: int, cell: tuple[int, int], grid: tuple[int, int]
 ) -> tuple[np.ndarray, tuple[int, int, int, int], float]:
@@ -160,6 +160,7 @@ def warp(source: np.ndarray, place: Place, view: np.ndarray, linear: bool, out: 
     columns, rows = np.empty(count, np.int32), np.empty(count, np.int32)
     across, down = np.empty(count, np.int32), np.empty(count, np.int32)
     upper, lower = np.empty(count, np.uint64), np.empty(count, np.uint64)
+    upper_pixels, lower_pixels = upper.view(np.uint32), lower.view(np.uint32)
     starts, middle = np.empty(count, np.int32), 0
     # Blends round, so their order is that of the turned picture.
     first, second = (down, across) if swap else (across, down)
@@ -174,7 +175,7 @@ def warp(source: np.ndarray, place: Place, view: np.ndarray, linear: bool, out: 
             continue
         before, middle = middle, rows[count // 2] * width + columns[count // 2]
         _fetch(source, rows, columns, _ROWS_AHEAD * (middle - before), starts, upper, lower)
-        _interpolate(upper.view(np.uint32), lower.view(np.uint32), swap, first, second, line)
+        _interpolate(upper_pixels, lower_pixels, swap, first, second, line)
 
 
 @inlined
@@ -197,7 +198,7 @@ def _fetch(
     for i in range(len(starts)):
         inside = (_u32(columns[i]) < _u32(width - 1)) & (_u32(rows[i]) < _u32(height - 1))
         starts[i] = multiply_add(rows[i], np.int32(width), columns[i]) if inside else -1
-        all_inside &= inside
+        all_inside &= bool(inside)
     for i in range(len(starts)):
         at = starts[i]
         if at >= 0:
@@ -292,7 +293,7 @@ def paste(canvas: np.ndarray, cutout: np.ndarray, u: float, v: float, scale: flo
     view[0] = view[4] = 1 / scale
     view[2], view[5] = (left - u) / scale + (width - 1) / 2, (top - v) / scale + (height - 1) / 2
     view[8] = view[14] = view[18] = 1
-    warp(cutout, WHOLE, view, np.bool_(True), patch)
+    warp(cutout, WHOLE, view, np.bool_(True), patch)  # type: ignore[arg-type]
     for row in range(len(patch)):
         line, over = canvas[top + row, left:right], patch[row]
         for i in range(len(line)):
