@@ -66,7 +66,7 @@ def with_s9(path: FilePath, examples: Examples, misplaced: np.ndarray, correct: 
         warnings.warn(
             f"{path}: {misplaced.sum():,} examples are of S9's Greeting, SittingDown 1 and Waiting 1, whose published "
             "joints and boxes lie 200 mm beside the person. Set correct_s9=True to move them back, or correct_s9=False "
-            "to leave them, as most published results do.",
+            "to leave them as they are.",
             DataWarning,
             stacklevel=3,
         )
