@@ -129,10 +129,11 @@ def test_a_whole_dataset_with_groups_of_ones_own():
     }
 
 
+@pytest.mark.parametrize("root", ["pelvis", None])
 @pytest.mark.parametrize("place", ["camera", "world"])
 @pytest.mark.parametrize("load", [crops, windows])
-def test_predictions_that_were_mapped_back(load, place):
-    scores, loader = pose.Scores(pose.H36M, only="lwri"), load(people(), reversible=True)
+def test_predictions_that_were_mapped_back(load, place, root):
+    scores, loader = pose.Scores(pose.H36M, root, only="lwri"), load(people(), reversible=True)
     for batch, answer in zip(loader, load(missed(), reversible=True), strict=True):
         scores.add(pose.uncrop(answer["coords3d_true"], answer, place), batch, mapped_to=place)
     assert scores.totals()["mpjpe"] == pytest.approx(MISSES.mean(), abs=0.01)

@@ -286,7 +286,7 @@ def test_the_universal_skeleton_changes_only_the_3d_joints():
 
 def test_boxes_alone_are_not_trained_on_in_silence():
     boxes = pose.Examples(None, [[0, 0, 9, 9]] * 4, pose.H36M)
-    with pytest.raises(ValueError, match="examples3d has boxes without labels.*model.predict"):
+    with pytest.warns(DataWarning, match="examples3d has boxes without labels"):
         pose.Loader(boxes, Schedule(4), as_supervised=True)
     for first, second, shuffle in ((boxes, None, True), ([FLAT, boxes], None, False), (PEOPLE, boxes, False)):
         with pytest.warns(DataWarning, match="learns nothing"):

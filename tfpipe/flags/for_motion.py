@@ -203,7 +203,8 @@ def window(value: dict[str, Any], phase: str, ends: str = "inside") -> motion.Wi
     if options["per_clip"] == "random" and phase != "train":
         # Evaluation must see the same frames every time.
         options["per_clip"] = "middle"
-    return motion.Window(**options | {"ends": options["ends"] or ends})
+    options["ends"] = options["ends"] or ends
+    return motion.Window(**options)
 
 
 def holdout(value: dict[str, Any], clips: Clips, segments: motion.Segments | None = None) -> Holdout:

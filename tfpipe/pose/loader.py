@@ -118,7 +118,7 @@ class Loader(loader.Loader):
         if flat and universal_skeleton:
             raise ValueError("universal_skeleton=True rescales 3D joints, and these examples have only 2D ones.")
         trains_on_labels = as_supervised and (targets is None or _MASKS.keys() & set(supervised.names_in(targets)))
-        _check_labels(first, second, bool(trains_on_labels), bool(schedule.shuffle))
+        _warn_of_missing_labels(first, second, bool(trains_on_labels or schedule.shuffle))
         if detections is None:
             _warn_of_unused_detections(first, second)
         given, given_second, renderer = first, second, None
@@ -145,22 +145,17 @@ class Loader(loader.Loader):
 load = loader.load_function(Loader)
 
 
-def _check_labels(first: Stream, second: Stream | None, as_targets: bool, shuffled: bool) -> None:
+def _warn_of_missing_labels(first: Stream, second: Stream | None, for_training: bool) -> None:
     """Boxes alone are for inference: in training, every joint of theirs would be masked."""
     for stream in filter(None, (first, second)):
         labelled = [part.has_labels for part in stream.parts]
-        if all(labelled):
-            continue
-        fault = f"{stream.option} has boxes without labels"
-        if as_targets and not any(labelled):
-            crops = "x" if first.parts[0].is_3d else "x_2d"
-            raise ValueError(
-                f"{fault}, so as_supervised=True has no targets. To predict, leave it out and give Keras the inputs "
-                f"alone, as in model.predict(dataset.map(lambda batch: batch[{crops!r}]))."
+        if not all(labelled) and (for_training or stream is second or any(labelled)):
+            warnings.warn(
+                f"{stream.option} has boxes without labels. All their joints are masked, so a loss on joints learns "
+                "nothing from them. To predict, load them alone, without shuffle or as_supervised.",
+                DataWarning,
+                stacklevel=3,
             )
-        if shuffled or stream is second or any(labelled):
-            message = f"{fault}. All their joints are masked, so a loss on joints learns nothing from them."
-            warnings.warn(f"{message} To predict, load them alone, without shuffle.", DataWarning, stacklevel=3)
 
 
 def _warn_of_unused_detections(first: Stream, second: Stream | None) -> None:

@@ -128,7 +128,9 @@ class Scores:
         weights = np.take_along_axis(given.weights, order, axis=1)
         if mapped_to:
             true = np.where(valid[..., None] > 0, true, np.nan)
-            true = predictions.uncrop(true, batch, mapped_to, stream="3d", root_relative=False)
+            # By default a window's predictions get the true root, so its targets need that too.
+            relative = None if "root_position" in batch else False
+            true = predictions.uncrop(true, batch, mapped_to, stream="3d", root_relative=relative)
             return poses.Poses(given.predicted, true.reshape(given.true.shape), weights)
         rows = np.arange(len(order))[:, None]
         unit = to_numpy(batch.get("millimetres_per_unit", 1)).astype(np.float32).ravel()
