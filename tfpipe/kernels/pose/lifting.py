@@ -90,7 +90,7 @@ def _gather(
 @inlined
 def _stream_bytes(out: np.ndarray, at: int, values: np.ndarray, start: int, count: int) -> None:
     """Like `copy`, with the whole cache lines going past the cache."""
-    head = min(-(np.int64(out.ctypes.data) + at) % LINE_BYTES, count)
+    head = min(-(int(np.int64(out.ctypes.data)) + at) % LINE_BYTES, count)
     tail = count - (count - head) % LINE_BYTES
     copy(out, at, values, start, head)
     for offset in range(head, tail, LINE_BYTES):
@@ -187,16 +187,16 @@ def _project(
         px, py, pz, ax, ay, az, bx, by, bz = c[0], c[1], c[2], c[3], c[4], c[5], c[6], c[7], c[8]
         cx, cy, cz, k1, k2, p1, p2, k3 = c[9], c[10], c[11], c[12], c[13], c[14], c[15], c[16]
         ua, ub, uc, va, vb, vc = sign * c[17], sign * c[18], sign * c[19], c[20], c[21], c[22]
-        for i in range(count):
-            x, y, z = xs[i] - px, ys[i] - py, zs[i] - pz
+        for k in range(count):
+            x, y, z = xs[k] - px, ys[k] - py, zs[k] - pz
             depth = cx * x + cy * y + cz * z
             a, b = (ax * x + ay * y + az * z) / depth, (bx * x + by * y + bz * z) / depth
             a, b = distort(a, b, k1, k2, p1, p2, k3)
             u, v = ua * a + ub * b + uc, va * a + vb * b + vc
             is_known = (depth > zero) & (abs(u + v) < np.float32(np.inf))
-            points[_index(2 * i)] = u if is_known else zero
-            points[_index(2 * i + 1)] = v if is_known else zero
-            known[i] = is_known
+            points[_index(2 * k)] = u if is_known else zero
+            points[_index(2 * k + 1)] = v if is_known else zero
+            known[k] = is_known
 
 
 def _check(places: np.ndarray, out: np.ndarray, mask: np.ndarray, joints: int, *rows: int) -> None:

@@ -98,7 +98,7 @@ class Videos(Footage):
         """Counts the examples in which any of these 3D joints is unknown."""
         poses = self.source.stored("coords3d")
         chunks = (poses[start : start + _CHUNK][:, joints] for start in range(0, len(poses), _CHUNK))
-        return sum(np.count_nonzero(~np.isfinite(chunk.sum(axis=(1, 2)))) for chunk in chunks)
+        return sum(int(np.count_nonzero(~np.isfinite(chunk.sum(axis=(1, 2))))) for chunk in chunks)
 
     def _normalise(self, ids: np.ndarray, detections: bool, out: np.ndarray, known: np.ndarray) -> None:
         examples, rows = self.source, np.arange(len(ids))

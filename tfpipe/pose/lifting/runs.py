@@ -63,7 +63,7 @@ def _one_track(examples: Examples) -> np.ndarray:
     """Without tracks, examples are taken for one video unless anything speaks against that."""
     ids = np.unique(np.linspace(0, len(examples) - 1, _SAMPLE).astype(np.int64))
     table = examples.table(ids)
-    columns = {name: table[name] for name in ("subject", "activity_name", "scene_name") if name in table}
+    columns = {name: column for name, column in table.items() if name == "subject" or name.endswith("_name")}
     columns["image folder"] = np.array(list(map(os.path.dirname, table["id"])))
     if examples.is_3d:
         columns["camera"] = examples.camera_ids[ids]
