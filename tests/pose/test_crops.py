@@ -227,6 +227,8 @@ def jpeg_and_view(seed):
         "subsampling": int(rng.integers(3)),
         "optimize": rng.random() < 0.3,
     }
+    # Pillow's buffer for an optimised file is too small for the densest ones.
+    options["optimize"] &= options["quality"] < 100 or options["subsampling"] == 2
     picture.save(content := io.BytesIO(), "JPEG", **options, restart_marker_rows=int(rng.random() < 0.1))
     angle, step = rng.uniform(0, 7), rng.choice([0.3, 1, 2.2, 4.5])
     (cos, sin), (x, y) = step * np.array([np.cos(angle), np.sin(angle)]), rng.uniform(-0.1, 1.1, 2) * picture.size
