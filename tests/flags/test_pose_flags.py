@@ -70,6 +70,11 @@ def test_the_lifting_recipe(root):
     assert_same(loader(root, "train", *given, *causal), expected)
 
 
+def test_windows_last_as_long_in_testing_as_in_training(root):
+    found = loader(root, "test", LIFTING, "--window_length=3", "--train_frame_step=2")
+    assert found.examples["frame_step"].tolist() == [2, 2, 2]
+
+
 def test_saved_flags_lift_again(root, tmp_path):
     given = LIFTING, "--window_length=3"
     parsed(root, *given).append_flags_into_file(tmp_path / "saved.cfg")
@@ -119,6 +124,7 @@ def test_every_command_takes_the_joints_names(root, tmp_path, capsys):
     ("arguments", "message"),
     [
         (["--window_length=9"], "--window_length cannot apply to poses without --lifting"),
+        (["--lifting", "--test_frame_step=2"], "would last another time"),
         (["--lifting", "--rot_aug=5"], "--rot_aug is for crops"),
         (["--lifting", "--dataset2d=coco"], "--dataset2d is for crops"),
         (["--lifting", "--dataset=coco"], "--lifting cannot apply"),

@@ -24,7 +24,7 @@ def examples(value: Values, phase: str) -> tuple[Any, Any]:
     mixes = value["train_mixed"] and not value["lifting"] and next(iter(names)) not in _FLAT
     if "coco" not in (*names, *(values.datasets(value["dataset2d"], "dataset2d") if mixes else ())):
         refuse_given(value, definitions.COCO_FLAGS, "is for coco, as --dataset or --dataset2d")
-    step = value["train_frame_step" if training else "test_frame_step"]
+    step = _frame_step(value, training)
     if value["dataset"] in definitions.MOTION_DATASETS:
         clips = for_motion.stored_clips(value)
         options = {"holdout": for_motion.holdout(value, clips), "stride": step, "fixed": not training}
@@ -64,6 +64,18 @@ def coco_options(value: Values) -> dict[str, Any]:
 
 def uses_detections(value: Values) -> bool | None:
     return value["detections"] != ["none"] if value["detections"] else None
+
+
+def _frame_step(value: Values, training: bool) -> int:
+    train, test = value["train_frame_step"], value["test_frame_step"]
+    if not value["lifting"] or value["window_length"] == 1:
+        return train if training else test
+    if "test_frame_step" in value.given and test != train:
+        raise ValueError(
+            f"With --test_frame_step={test} and --train_frame_step={train}, the test's windows would last another time "
+            "than those in training. Leave --test_frame_step out. For fewer windows, set --window_stride."
+        )
+    return train
 
 
 def _joints(names: list[str] | None) -> Any:
