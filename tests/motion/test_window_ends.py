@@ -58,6 +58,23 @@ def test_whole_windows_go_on_to_the_last_frame(length, options, expected):
     assert frames(batch) == frames(batch, "targets") == expected
 
 
+@pytest.mark.parametrize(
+    ("options", "augment", "lengths"),
+    [
+        ({"stride": 3}, None, [3, 3, 1]),
+        ({"stride": 3}, NOTHING, [3, 3, 1]),
+        ({"stride": 3, "spacing": 2}, None, [3, 2]),
+        ({"stride": 3}, Augment(speed=(2, 2)), [3, 2, 1]),
+    ],
+)
+def test_repeated_frames_of_a_whole_window_are_no_targets(options, augment, lengths):
+    window = Window(3, target="whole", ends="repeat", **options)
+    batch, mask = everything(counting(7), window, augment=augment), [[t < n for t in range(3)] for n in lengths]
+    assert batch["targets_length"].tolist() == lengths and batch["targets_mask"].tolist() == mask
+    inputs, _, weights = everything(counting(7), window, augment=augment, as_supervised=True)
+    assert inputs.shape == (len(lengths), 3, 3) and weights.tolist() == mask
+
+
 @pytest.mark.parametrize("target", ["last", "middle", "whole"])
 def test_transformed_and_drawn_features_repeat_as_stored_ones_do(target):
     window, split = Window(5, 2, target=target, ends="repeat"), {"holdout": motion.LastFraction(0.5), "split": "test"}

@@ -211,6 +211,14 @@ def test_a_detectors_boxes_load_without_labels(write, tmp_path):
     assert batch.batch(0)["joint_validity_mask2d"].tolist() == [[False] * 16]
 
 
+def test_a_min_score_that_leaves_nobody_gives_a_warning(write):
+    listing = write(coco(keypoints=[10, 20, 0.9, 30, 60, 0.8]))
+    with pytest.warns(DataWarning, match=r"min_score=50.* above every score.*: 1 \(annotation 1\)"):
+        assert not pose.read_coco(listing, min_score=50)
+    with pytest.warns(DataWarning, match="min_score=50 is above every score. The highest is 0.9"):
+        assert not pose.read_boxes(write([result()], "other/results.json"), listing, min_score=50)
+
+
 def test_the_boxes_of_an_annotation_file_load_too(write):
     whole = {"images": coco()["images"], "categories": [{"id": 1, "name": "dog"}, {"id": 2, "name": "person"}]}
     people = [{"image_id": 5, "category_id": kind, "bbox": [kind, 2, 3, 4]} for kind in (1, 2)]

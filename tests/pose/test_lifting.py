@@ -259,6 +259,40 @@ def test_keypoints_alone_load_for_inference():
     assert "coords3d_true" not in batch
 
 
+def keypoints(points, names=NAMES):
+    return pose.Examples(None, None, names, coords2d=points, frames=range(len(points)), image_sizes=(500, 1000))
+
+
+def test_a_flip_is_undone_by_the_joints_that_the_model_predicts():
+    video = keypoints(np.random.default_rng(0).uniform(100, 400, (3, 17, 2)), pose.COCO)
+    batch, true = everything(video, flip="both", joints=NAMES), np.arange(36.0).reshape(3, 4, 3)
+    assert_allclose(pose.average_views([true, mirrored(true)], batch, to="camera"), 1000 * true, atol=0.01)
+    assert_array_equal(batch["keypoints_2"][:, :, 1], batch["keypoints"][:, :, 2] * (-1, 1))
+
+
+def test_placeholders_are_missed_points_except_in_a_crops_labels():
+    examples = filmed(range(3))
+    points = examples.pixels(np.arange(3))
+    points[0, 2:], points[1, 3], points[2, :2] = [(0, 0), (-1, -1)], 0, -1
+    for make in (lambda: examples.with_detections(points), lambda: keypoints(points)):
+        with pytest.warns(DataWarning, match="which count as unknown: 2"):
+            batch = everything(make(), Window(1), detections=True)
+        assert np.argwhere(~batch["keypoints_mask"][:, 0]).tolist() == [[0, 2], [0, 3], [2, 0], [2, 1]]
+    assert pose.Loader(keypoints(points), Schedule(3)).batch(0)["joint_validity_mask2d"].all()
+
+
+@quiet
+def test_a_frame_without_joints_needs_a_box_only_for_crops():
+    world, points = filmed(range(3)).coords3d, filmed(range(3)).pixels(np.arange(3))
+    world[1], points[1] = np.nan, np.nan
+    in_3d = pose.Examples(None, None, NAMES, world, PINHOLE, frames=range(3), image_sizes=(500, 1000))
+    for examples in (keypoints(points), in_3d):
+        assert everything(examples)["keypoints_mask"][1].any(axis=1).tolist() == [True, False, True]
+        with pytest.raises(ValueError, match="The box of example 1"):
+            pose.Loader(examples, Schedule(1)).batch(0)
+        assert len(pose.Loader(examples[::2], Schedule(2)).batch(0)["coords2d_true" + "2d" * (not examples.is_3d)]) == 2
+
+
 @quiet
 @pytest.mark.parametrize("change", ["select", "weighted", "counts"])
 def test_the_promises_of_a_schedule(walks, change):
@@ -325,6 +359,9 @@ def flat(scale=1):
         (lambda: everything(filmed([0]), Window(3, too_short="pad")), "ends='repeat'"),
         (lambda: everything(filmed([0]), 243), r"pose.Window\(243"),
         (lambda: everything(flat(), as_supervised=True), "no targets"),
+        (lambda: everything(flat(), flip="both", reversible=False), "Set joints="),
+        (lambda: everything(flat(), flip=0.5), "Set joints="),
+        (lambda: everything(filmed([0]), joints=pose.H36M), "with_joints"),
         (lambda: everything([flat(), filmed([0])]), "no targets"),
         (lambda: WindowLoader(filmed([0]), MIDDLE, Schedule(1, buckets=Buckets.auto(2))), "leave it out"),
     ],
@@ -341,6 +378,10 @@ def test_bad_input_names_the_cure(make, message):
         (lambda: everything(detected()[0], detections=True, as_supervised=True), "1 keypoints are unknown"),
         (lambda: everything(flat(0.1), Window(1)), "pixels, and not fractions"),
         (lambda: everything(filmed(range(9), image_sizes=(1000, 300))), r"75% of the keypoints .* \(height, width\)"),
+        (lambda: filmed([0], image_sizes=(1000, 500)), r"principal point is in the middle of \(500, 1000\)"),
+        (lambda: everything(filmed([0], image_sizes=None), Window(1), image_size=(1000, 560)), "principal point"),
+        (lambda: everything(filmed([*range(8), *range(9, 27, 2)])), "example 0 they are 1 apart.* step is 2"),
+        (lambda: everything(filmed([*range(40), 0, 5, 10, 15], [0] * 40 + [1] * 4)), "example 40 they are 5 apart"),
         (lambda: everything(filmed([0, 64, 128])), "64 frames apart"),
         (lambda: everything(filmed([0, 1, 5, 6]), Window(9, ends="repeat")), "83% of the windows' frames are repeats"),
         (lambda: everything(filmed([0, 1, 2, 7]), Window(3)), r"1 of 2 runs .* left out \(from example 3\)"),

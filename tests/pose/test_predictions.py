@@ -327,7 +327,7 @@ def test_a_window_without_a_labelled_root_has_no_place():
 
 
 def test_windows_without_cameras_are_only_mirrored_back():
-    batch = windows_of("middle", {"coords2d": PIXELS}, flip=1).batch(0)
+    batch = windows_of("middle", {"coords2d": PIXELS}, flip=1, joints=pose.H36M).batch(0)
     relative = (SEEN - SEEN[:, :1])[:2]
     predicted = relative[:, pose.H36M.mirror] * (-0.001, 0.001, 0.001)
     assert_near(pose.uncrop(predicted, batch, "camera"), relative)

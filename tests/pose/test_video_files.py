@@ -1,6 +1,7 @@
 """The files of Human3.6M, MPI-INF-3DHP and 3DPW, with their known faults and with detections."""
 
 import json
+import os
 import pickle
 import shutil
 import tempfile
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from tfpipe import DataError, DataWarning, pose
+from tfpipe import DataError, DataWarning, Schedule, pose
 
 from support import poses
 from support.poses import POSITION, ROTATION
@@ -276,12 +277,65 @@ def test_one_array_of_detections_cannot_serve_several_files(tmp_path):
         pose.read("h36m", tmp_path, detections="a.npy")
 
 
+def test_detections_go_to_the_file_that_holds_the_split(tmp_path):
+    names = {split: frames_of(f"S{s}_Eating.54138969", range(n)) for split, s, n in (("train", 1, 3), ("test", 11, 2))}
+    worlds = {split: h36m(tmp_path, own, f"h36m_{split}.npz")[1] for split, own in names.items()}
+    h36m(tmp_path, names["train"] + names["test"], "with_both_cameras.npz")
+    for split, world in worlds.items():
+        np.save(path := tmp_path / f"{split}.npy", found := poses.project(world) + 2)
+        np.testing.assert_allclose(pose.read("h36m", tmp_path, split, detections=path).detections, found, atol=1e-3)
+    with pytest.raises(ValueError, match="has the rows of one annotation file"):
+        pose.read("h36m", tmp_path, subjects=[1, 11], detections=path)
+
+
+@pytest.mark.parametrize("detections", [True, np.ones((6, 17, 2))])
+def test_detections_that_are_no_path_name_the_cure(tmp_path, detections):
+    poses.h36m_npz(tmp_path)
+    with pytest.raises(TypeError, match="path of a .npy or .npz file.*with_detections"):
+        pose.read("h36m", tmp_path, detections=detections)
+
+
+@pytest.mark.parametrize("file", ["a.npy", "a.npz"])
+def test_placeholders_in_a_file_of_detections_are_missed_points(tmp_path, file):
+    path, world = h36m(tmp_path, frames_of("S1_Eating.54138969", range(3)))
+    found = poses.project(world)
+    found[1, 5:], found[2, 0] = 0, 0
+    np.save(tmp_path / "a.npy", found)
+    np.savez(tmp_path / "a.npz", positions_2d={"S1": {"Eating": [found, None, None, None]}}, metadata={})
+    found[1, 5:] = np.nan
+    for _ in ("from the file", "from the cache"):
+        with pytest.warns(DataWarning, match=rf"{file}: .* unknown: 1 \((row|S1_Eating.54138969 frame) 1\)"):
+            np.testing.assert_allclose(pose.read_h36m(path, detections=tmp_path / file).detections, found, atol=1e-3)
+
+
+def test_a_damaged_cache_is_never_read(tmp_path, monkeypatch):
+    monkeypatch.setattr("tfpipe.core.cache.integrity._CHECK_EVERY_SECONDS", 0)
+    path, _ = h36m(tmp_path, frames_of("S1_Eating.54138969", range(3)), w=340, h=240)
+    people = pose.read_h36m(path, cache_dir=tmp_path / "cache")
+    part, loader = people[:2], pose.WindowLoader(people, pose.Window(1), Schedule(2))
+    file = next((tmp_path / "cache").rglob("data.mdb"))
+    os.truncate(file, file.stat().st_size - 1)
+    for use in (
+        lambda: pose.WindowLoader(people, pose.Window(1), Schedule(2)),
+        lambda: loader.batch(0),
+        lambda: loader.examples,
+        lambda: pickle.dumps(loader),
+        lambda: pickle.dumps(people),
+        lambda: people[[0]],
+        lambda: people.frames,
+        lambda: part.pixels(slice(None)),
+        lambda: part.paths(np.arange(2)),
+    ):
+        with pytest.raises(OSError, match="the cache was cut short"):
+            use()
+
+
 def test_videopose3ds_detections_are_matched_by_video_and_frame(tmp_path):
     names = frames_of("S1_TakingPhoto_1.58860488", [0, 5, 10]) + frames_of("S11_Directions.54138969", [0])
     path, world = h36m(tmp_path, names)
-    video = np.zeros((8, 17, 2), np.float32)
+    video = np.ones((8, 17, 2), np.float32)
     video[[0, 5]] = poses.project(world[:2]) + 1
-    subjects = {"S1": {"Photo": [video * 0] * 4, "Photo 1": [video * 0, None, video, video * 0]}}
+    subjects = {"S1": {"Photo": [video * 2] * 4, "Photo 1": [video * 2, None, video, video * 2]}}
     np.savez_compressed(found := tmp_path / "data_2d.npz", positions_2d=subjects, metadata={"layout_name": "h36m"})
     with pytest.warns(DataWarning, match="2 examples have no detections.*S11_Directions.54138969"):
         people = pose.read_h36m(path, detections=found)

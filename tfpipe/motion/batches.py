@@ -111,8 +111,9 @@ def batcher(
             read(draws, rows, index.spacing, out)
             batch[name] = out if shapes[name].steps else out[:, 0]
             if shapes[name].padded:
-                batch[f"{name}_length"] = rows.counts.astype(np.int32)
-                batch[f"{name}_mask"] = masks.on_host(rows.counts, rows.width, time_major=False)
+                lengths = rows.lengths(index.spacing)
+                batch[f"{name}_length"] = lengths.astype(np.int32)
+                batch[f"{name}_mask"] = masks.on_host(lengths, rows.width, time_major=False)
         return batch
 
     return Batcher(build, fields | LABELS, widths, together)

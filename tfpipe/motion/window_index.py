@@ -58,6 +58,12 @@ class Rows(NamedTuple):
         frames = self.starts[:, None] + np.arange(self.width) * spacing
         return frames if self.bounds is None else frames.clip(self.bounds[0][:, None], self.bounds[1][:, None] - 1)
 
+    def lengths(self, spacing: int) -> np.ndarray:
+        """Returns int64 `[B]`, each row's frames before padding or the repeats of its span's last frame."""
+        if self.bounds is None:
+            return self.counts
+        return np.minimum(self.counts, -((self.starts - self.bounds[1]) // spacing))
+
 
 class Shape(NamedTuple):
     """A field's time axis, and whether it is padded. `steps` is `()` without one, and `(None,)` if it varies."""
@@ -89,7 +95,8 @@ class Windows:
         self.plan = Plan(schedule, len(self._starts), identities=identities if window.per_clip else None)
         self.spacing = window.spacing
         self.input_shape = Shape((window.length,), padded) if cut is window else Shape((), False)
-        several = {"whole": self.input_shape, "next": Shape((window.horizon,), False)}
+        # A repeated frame is no target, or the last of each span would count many times.
+        several = {"whole": Shape((window.length,), padded or window.repeats), "next": Shape((window.horizon,), False)}
         self.target_shape = several.get(window.target, Shape((), False))
 
     def widths(self, plan: Steps) -> None:

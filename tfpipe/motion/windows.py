@@ -29,7 +29,8 @@ class Window:
             `"error"` raises, and `"pad"` takes it whole and padded, which adds lengths and masks to every batch.
         ends: windows stay `"inside"` a clip, or reach past its ends and `"repeat"` the first or the last frame there.
             Then no clip is too short, and every `stride`-th frame from the first is a window's last or middle one. With
-            `target="whole"`, windows start at the first frame and go on until one holds the last.
+            `target="whole"`, windows start at the first frame and go on until one holds the last, and the targets
+            come with lengths and masks that leave out the repeats.
     """
 
     length: int

@@ -22,6 +22,7 @@ Record = dict[str, Any]
 CAMERA_FRAME_UP = (0, -1, 0)
 MILLIMETRES = 1000.0
 PIECE_ROWS = 1 << 13
+PLACEHOLDERS = "People with several joints at (0, 0) or (-1, -1), which count as unknown"
 
 
 class Image(NamedTuple):
@@ -119,6 +120,13 @@ def masked(points: np.ndarray, labelled: np.ndarray) -> np.ndarray:
     return np.where(labelled[..., None], points, np.nan).astype(np.float32)
 
 
+def placeholders(points: np.ndarray, labelled: Any = True) -> np.ndarray:
+    """Returns bool `[N, J]`. Some tools put absent joints in the corner, and mark none. One may really be there."""
+    x, y = points[..., 0], points[..., 1]
+    there = labelled & (x == y) & ((x == 0) | (x == -1))
+    return there & (there.sum(axis=1, keepdims=True) > 1)
+
+
 def spread_out(points: np.ndarray) -> np.ndarray:
     """Says for each of `[N, J, 2]` whether the known joints lie in more than one place, and so can give a box."""
     return (np.fmax.reduce(points, axis=1) > np.fmin.reduce(points, axis=1)).any(axis=1)
@@ -161,7 +169,7 @@ def image_columns(images: Sequence[Image]) -> Table:
     return table
 
 
-def size_around(centre: np.ndarray, candidates: Iterable[Sequence[float]]) -> tuple[int, int]:
+def size_around(centre: np.ndarray | Sequence[float], candidates: Iterable[Sequence[float]]) -> tuple[int, int]:
     """Returns the first `(height, width)` that has the principal point `(x, y)` near its middle, or else zeros."""
     for height, width in candidates:
         if abs(centre[0] - width / 2) < width / 10 and abs(centre[1] - height / 2) < height / 10:

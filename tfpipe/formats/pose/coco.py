@@ -47,7 +47,7 @@ def read_keypoints(path: Path, joints: int | None, category: str | None, min_sco
         points = numbers([one["keypoints"] for one in people], count, 3)
         marked = (points[..., 2] > 0) & np.isfinite(points).all(axis=2)
         labelled = marked & (points[..., 2] >= (min_score or 0))
-        placeholders = _placeholders(points, labelled)
+        placeholders = annotations.placeholders(points, labelled)
         labelled &= ~placeholders
         pixels = annotations.masked(points[..., :2], labelled)
         boxes = numbers([one.get("bbox") or [None] * 4 for one in people], 4)
@@ -70,8 +70,11 @@ def read_keypoints(path: Path, joints: int | None, category: str | None, min_sco
             f"People left out for lack of {3 * count} keypoint values or of a listed image": odd,
             NO_BOX: among(has_joints & ~usable),
             "People left out because their joints have places but no visibility above 0": among(unmarked),
+            f"Nobody is left, as min_score={min_score} is above every score. People left out": among(
+                marked.any(axis=1) & ~(labelled | placeholders).any()
+            ),
             "Crowds left out although they have joints": [one for one in crowds if numbers(one["keypoints"]).any()],
-            "People with several joints at (0, 0) or (-1, -1), which count as unknown": among(placeholders.any(axis=1)),
+            annotations.PLACEHOLDERS: among(placeholders.any(axis=1)),
             f"People with scores under {_DOUBTFUL_SCORE}, which count as labels unless you set min_score": among(
                 doubtful
             ),
@@ -189,12 +192,6 @@ def _well_formed(people: list[Record], joints: int, files: Container[str]) -> tu
     if odd and len(odd) >= len(good):
         raise Malformed(f"annotation {odd[0].get('id')} needs {3 * joints} keypoint values and a listed image")
     return good, odd
-
-
-def _placeholders(points: np.ndarray, labelled: np.ndarray) -> np.ndarray:
-    """Some tools mark every joint as visible, and put the absent ones in the corner. One joint may really be there."""
-    there = labelled & ((points[..., :2] == 0).all(axis=2) | (points[..., :2] == -1).all(axis=2))
-    return there & (there.sum(axis=1, keepdims=True) > 1)
 
 
 def _have_area(boxes: np.ndarray) -> np.ndarray:

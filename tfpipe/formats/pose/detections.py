@@ -20,8 +20,12 @@ def read_rows(path: Path) -> Iterator[Table]:
     with annotations.opened(path) as file, expecting(path, "an array of detections"):
         array = npz.open_array(file)
         _check_shape(array.shape, array.dtype)
-        for piece in array.pieces(PIECE_ROWS):
-            yield {"points": _points(piece)}
+        cornered = []
+        for number, piece in enumerate(array.pieces(PIECE_ROWS)):
+            points, rows = _points(piece)
+            cornered += [f"row {number * PIECE_ROWS + row}" for row in rows]
+            yield {"points": points}
+        yield annotations.remarks({annotations.PLACEHOLDERS: cornered})
 
 
 def read_videos(path: Path) -> Iterator[Table]:
@@ -30,7 +34,7 @@ def read_videos(path: Path) -> Iterator[Table]:
         subjects, metadata = (
             pickles.item(pickles.decode(npz.read_pickle(file, name))) for name in ("positions_2d", "metadata")
         )
-        names, lengths, joints = [], [], None
+        names, lengths, cornered, joints = [], [], [], None
         for subject, actions in subjects.items():
             for action, cameras in actions.items():
                 for camera, video in zip(_H36M_CAMERAS, cameras, strict=True):
@@ -42,7 +46,9 @@ def read_videos(path: Path) -> Iterator[Table]:
                         raise Malformed(f"{subject} {action} has {array.shape[1]} joints, and others have {joints}")
                     names.append(video_name(f"{subject}_{action}.{camera}"))
                     lengths.append(len(array))
-                    yield {"points": _points(array)}
+                    points, rows = _points(array)
+                    cornered += [f"{names[-1]} frame {row}" for row in rows]
+                    yield {"points": points}
         if joints is None:
             raise Malformed("it holds no detections")
         yield {
@@ -50,6 +56,7 @@ def read_videos(path: Path) -> Iterator[Table]:
             "videos": annotations.texts(names),
             "lengths": np.array(lengths, np.int64),
             "layout": annotations.texts([metadata.get("layout_name", "h36m")]),
+            **annotations.remarks({annotations.PLACEHOLDERS: cornered}),
         }
 
 
@@ -65,7 +72,9 @@ def _check_shape(shape: tuple[int, ...], dtype: np.dtype) -> None:
         raise Malformed(f"detections must be numbers, not {dtype}")
 
 
-def _points(array: np.ndarray) -> np.ndarray:
-    """Detectron puts a logit between a point and its score."""
+def _points(array: np.ndarray) -> tuple[np.ndarray, list[int]]:
+    """Returns them with the rows that had placeholders. Detectron puts a logit between a point and its score."""
     found = np.isfinite(array[..., :2]).all(axis=2)
-    return annotations.masked(array[..., :2], found if array.shape[2] == 2 else found & (array[..., -1] > 0))
+    found = found if array.shape[2] == 2 else found & (array[..., -1] > 0)
+    missed = annotations.placeholders(array, found)
+    return annotations.masked(array[..., :2], found & ~missed), np.flatnonzero(missed.any(axis=1)).tolist()

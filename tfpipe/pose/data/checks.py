@@ -8,7 +8,7 @@ import numpy as np
 
 from tfpipe._threads import ordered_map
 from tfpipe.errors import DataWarning
-from tfpipe.formats.pose import images
+from tfpipe.formats.pose import annotations, images
 from tfpipe.kernels.pose import cameras
 from tfpipe.pose.camera import Camera
 
@@ -99,6 +99,25 @@ def warn_of_resized(paths_of: Callable[[np.ndarray], np.ndarray], sizes: np.ndar
             message = f"{os.fsdecode(path)} has {found.stored[::-1]} pixels, and its annotations are for {size[::-1]}."
             warnings.warn(f"{message} Was it resized?", DataWarning, stacklevel=3)
             return
+
+
+def warn_of_swapped(sizes: np.ndarray, camera_ids: np.ndarray, table: Camera) -> None:
+    """Compares a sample of the heights and widths `[N, 2]` with their cameras' principal points."""
+    sample = slice(None, None, len(sizes) // 200 + 1)
+    for size, centre in zip(sizes[sample].tolist(), table.intrinsics[camera_ids[sample], :2, 2].tolist(), strict=True):
+        if (fitting := annotations.size_around(centre, [size, size[::-1]])) not in (tuple(size), (0, 0)):
+            warnings.warn(
+                f"An image's size is given as {tuple(size)}, but its camera's principal point is in the middle of "
+                f"{fitting}. Image sizes are (height, width).",
+                DataWarning,
+                stacklevel=3,
+            )
+            return
+
+
+def warn_of_placeholders(count: int, stacklevel: int) -> None:
+    if count:
+        warnings.warn(f"{annotations.PLACEHOLDERS}: {count:,}.", DataWarning, stacklevel=stacklevel + 1)
 
 
 def reprojection_errors(coords3d: np.ndarray, pixels: np.ndarray, camera_ids: np.ndarray, table: Camera) -> np.ndarray:

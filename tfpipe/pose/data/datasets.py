@@ -129,6 +129,11 @@ def read(
         chosen = [file for file in files if _may_hold(file, options["subjects"])]
     else:
         chosen = [file for file in files if _split_of(file) in wanted]
+    if len(chosen) > 1 and "detections" in options and "subjects" in options:
+        # Only its content says whom one of mmpose's files holds, and the detections need not cover the other files.
+        plain = {"subjects": options["subjects"], "cache_dir": cache_dir}
+        plain |= {"correct_s9": False} if name == "h36m" else {}
+        chosen = [f for f in chosen if f.lower().endswith(".json") or _LAYOUTS[name].read(root / f, image_dir, **plain)]
     if len(chosen) > 1 and str(detections).lower().endswith(".npy"):
         raise ValueError(
             f"detections={detections!r} has the rows of one annotation file, but this split has {some(chosen)}. Read "

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from tfpipe import _files
-from tfpipe.core.cache import store_file
 from tfpipe.errors import DataError, DataWarning
+from tfpipe.formats.pose.annotations import placeholders
 from tfpipe.kernels.ragged import Ragged
 from tfpipe.pose.camera import Camera
 from tfpipe.pose.data import checks, presence
 from tfpipe.pose.data.masks import pack
-from tfpipe.pose.data.selections import Points, Selection, arrays_of, select
+from tfpipe.pose.data.selections import Column, Selection, intact, select
 from tfpipe.pose.data.source import PoseSource, Records, boxes_around, repeated
 from tfpipe.pose.joints import as_joint_set
 
@@ -50,6 +50,7 @@ class Examples(PoseSource):
     Args:
         image_paths: N paths, or None for keypoints without images.
         boxes: `[N, 4]`: left, top, width and height in pixels. Where None or NaN, the joints' extent times 1.15.
+            Without images, an example that has no joints needs no box, unless it is cropped.
         joint_names: J names, or a `JointSet`.
         coords3d: `[N, J, 3]` in the world, in millimetres.
         cameras: one `Camera` for all; or a list or array of them, one an example or as `camera_ids` says.
@@ -65,21 +66,26 @@ class Examples(PoseSource):
         category_ids: N of COCO's category ids, for the same.
     """
 
-    coords3d = Points()
-    coords2d = Points()
+    coords3d = Column()
+    coords2d = Column()
     # `[N, K, 2]` in the images' pixels, in the order of `detection_joints`.
-    detections = Points()
+    detections = Column()
+    image_paths = Column()
+    camera_ids = Column()
+    activity_names = Column()
+    scene_names = Column()
     # Only readers give subjects, and examples that the first release pickled lack the others.
-    subjects: Any = None
-    frames: Any = None
-    tracks: Any = None
-    image_sizes: Any = None
-    image_ids: Any = None
-    box_scores: Any = None
-    category_ids: Any = None
+    subjects = Column()
+    frames = Column()
+    tracks = Column()
+    image_sizes = Column()
+    image_ids = Column()
+    box_scores = Column()
+    category_ids = Column()
     # A reader's, which also keeps what is known of the images.
     cache_dir: Path | None = None
     _images_found = False
+    _may_lack_boxes = False
 
     def __init__(
         self,
@@ -135,14 +141,20 @@ class Examples(PoseSource):
             errors, may_be_detected = _reprojection_errors, _reprojection_errors is None
             if errors is None:
                 errors = checks.reprojection_errors(self.coords3d, self.coords2d, self.camera_ids, self.cameras)
-                self.detections, self.detection_joints = self.coords2d, self.joints
+                self.detections, self.detection_joints = _found(self.coords2d), self.joints
                 self.detections_differ = checks.differ_from_projections(errors)
             checks.check_reprojection(errors, self.boxes, self.camera_ids if may_be_detected else None, self.describe)
         if self.is_3d:
             checks.check_units(self.coords3d)
+        if self.is_3d and self.image_sizes is not None:
+            checks.warn_of_swapped(self.image_sizes, self.camera_ids, self.cameras)
 
     def __len__(self) -> int:
         return len(self.boxes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._check_cache()
+        return vars(self)
 
     def __repr__(self) -> str:
         return f"<Examples: {len(self):,} with {len(self.joints)} {'3D' if self.is_3d else '2D'} joints>"
@@ -181,14 +193,14 @@ class Examples(PoseSource):
 
         Args:
             points: `[N, K, 2]` in the images' pixels, with NaN for a point that was not found; or `[N, K, 3]`, where a
-                third value of 0 marks those.
+                third value of 0 marks those. Several points of one pose at (0, 0) or (-1, -1) count as not found.
             joint_names: the detector's K joints, if they are not the examples' own.
         """
         if not self.is_3d:
             raise ValueError("Detections are the input for 3D labels, and these examples have no cameras.")
         other = copy.copy(self)
         other.detection_joints = self.joints if joint_names is None else as_joint_set(joint_names)
-        other.detections = _points("detections", points, len(other.detection_joints), 2, len(self))
+        other.detections = _found(_points("detections", points, len(other.detection_joints), 2, len(self)))
         other.detections_differ = True
         if len(ids := np.arange(0, len(self), len(self) // 2000 + 1)):
             labels = self.joints.indices(other.detection_joints, missing=-1)
@@ -206,7 +218,7 @@ class Examples(PoseSource):
 
     def stored(self, name: str) -> Any:
         """Returns an attribute only to be indexed by rows. Joints that were chosen from a cache then stay in it."""
-        return vars(self).get(name)
+        return intact(vars(self).get(name))
 
     def table(self, ids: np.ndarray) -> dict[str, np.ndarray]:
         table = {"id": self.paths(ids)} | ({} if self.subjects is None else {"subject": self.subjects[ids]})
@@ -215,7 +227,10 @@ class Examples(PoseSource):
         return table
 
     def rows(self, ids: np.ndarray, seeds: np.ndarray) -> Records:
-        self.check_cache()
+        self._check_cache()
+        if self._may_lack_boxes:
+            self._check_boxes()
+            self._may_lack_boxes = False
         table = self.table(ids)
         masks = np.array([self._masks.get(i).tobytes() if self._masks else b"" for i in ids], object)
         coords = self.stored("coords3d" if self.is_3d else "coords2d")[ids].astype(np.float64)
@@ -224,13 +239,7 @@ class Examples(PoseSource):
         sizes = np.zeros((len(ids), 2), np.int32) if self.image_sizes is None else self.image_sizes[ids]
         return Records(table["id"], self.boxes[ids], coords, cameras, masks, *labels, sizes)
 
-    def check_cache(self) -> None:
-        """Raises if the arrays lie in a cache that was damaged. Call it for each batch."""
-        arrays = (array for name in _PER_EXAMPLE for array in arrays_of(self.stored(name)))
-        store_file.check(*arrays, self._masks and self._masks.values)
-
     def detected(self, ids: np.ndarray) -> np.ndarray:
-        store_file.check(*arrays_of(self.stored("detections")))
         points = self.stored("detections")[ids].astype(np.float64)
         return np.where(np.isfinite(points).all(axis=2, keepdims=True), points, np.nan)
 
@@ -268,6 +277,10 @@ class Examples(PoseSource):
         path = os.fsdecode(self.paths(np.array([example]))[0])
         return f"example {example} ({path})" if path else f"example {example}"
 
+    def _check_cache(self) -> None:
+        for values in (*map(vars(self).get, _PER_EXAMPLE), self._masks and self._masks.values):
+            intact(values)
+
     def _complete_boxes(self) -> None:
         # By column, because NumPy is slow to reduce millions of short rows.
         left, top, width, height = self.boxes.T
@@ -275,9 +288,19 @@ class Examples(PoseSource):
         for ids in (lacking[start : start + _CHUNK] for start in range(0, len(lacking), _CHUNK)):
             # Labelled pixels come first, so that a wrong camera is reported as that and not as a wrong box.
             self.boxes[ids] = boxes_around(self.pixels(ids) if self.coords2d is None else self.coords2d[ids])
+        # Windows over time need no box. 3D joints that give none are behind their camera, which is an error anyway.
+        spared = lacking[:0] if self.has_images else lacking[~(np.maximum(width, height)[lacking] > 0)]
+        if self.is_3d:
+            spared = spared[np.isnan(self.coords3d[spared]).all(axis=(1, 2))]
+        self._may_lack_boxes = bool(len(spared))
+        self._check_boxes(spared)
+
+    def _check_boxes(self, spared: Any = slice(0)) -> None:
+        left, top, width, height = self.boxes.T
         longer = np.maximum(width, height)
         has_size = (np.minimum(width, height) >= 0) & (longer > 0) & (longer < np.inf)
         valid = np.isfinite(left) & np.isfinite(top) & has_size
+        valid[spared] = True
         if not valid.all():
             example = int(valid.argmin())
             raise ValueError(
@@ -336,6 +359,14 @@ def _points(name: str, values: Any, joints: int, axes: int, count: int | None) -
             f"{name} must be [{count or 'N'}, {joints}, {axes}] for these joint_names, not {list(array.shape)}."
         )
     return array
+
+
+def _found(detections: Any) -> Any:
+    """Returns them with NaN for placeholders. A selection is from a file, whose reader has seen to that."""
+    if isinstance(detections, Selection) or not (missed := placeholders(detections)).any():
+        return detections
+    checks.warn_of_placeholders(int(missed.any(axis=1).sum()), stacklevel=3)
+    return np.where(missed[..., None], np.nan, detections)
 
 
 def _cameras(cameras: Any, ids: Any, count: int) -> tuple[Any, Any]:

@@ -28,7 +28,7 @@ from tfpipe.pose.data.selections import select
 Subjects = Collection[int] | None
 
 # Raise it when a reader's table changes.
-_VERSION = 7
+_VERSION = 8
 _BODY_MILLIMETRES = 50, 20_000
 _COLUMNS = ["coords3d", "coords2d", "camera_ids", "activity_names", "scene_names"]
 _COLUMNS += ["frames", "tracks", "image_sizes", "image_ids", "box_scores", "category_ids"]
@@ -99,6 +99,9 @@ def read_boxes(
         joint_names = _skeleton(listing, table, None) if len(table["joint_names"]) else joints.COCO
     examples = _examples(listing, table, image_dir, joints.as_joint_set(joint_names), cache_dir)
     checks.warn_of_resized(examples.paths, table["image_sizes"])
+    if len(examples) and (best := table["box_scores"].max()) < least:
+        message = f"{path}: no box is left, as min_score={min_score} is above every score. The highest is {best:g}."
+        warnings.warn(message, DataWarning, stacklevel=2)
     return examples[table["box_scores"] >= least]
 
 
@@ -179,7 +182,8 @@ def read_3dpw(
     Args:
         detections: whether to add the file's own, which are OpenPose's 18 joints.
     """
-    _options.choice("detections", detections, (None, False, True))
+    if not isinstance(detections, bool | np.bool_ | None):
+        raise ValueError(f"detections={detections!r:.80} is not allowed: use True, or add others with with_detections.")
     table = _table(annotations_3d.read_3dpw, [path], cache_dir)
     examples = _examples(path, table, image_dir, joints.SMPL, cache_dir)
     # The detector errs and swaps people, so only the typical frame must agree.
@@ -327,6 +331,11 @@ def _with_detections(
         if names is not None:
             raise ValueError("detection_joints has no effect without detections=, the file that has them.")
         return examples
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise TypeError(
+            f"detections must be the path of a .npy or .npz file, not of type {type(path).__name__}: this dataset has "
+            "none of its own. Add an array to the examples with with_detections."
+        )
     path = _files.expand_home(path, "detections")
     if path.suffix.lower() == ".npz":
         found = _table(detection_files.read_videos, [path], cache_dir)

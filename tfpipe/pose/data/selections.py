@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tfpipe.core.cache import store_file
+
 # A smaller choice is copied at once.
 _COPIED_BYTES = 16 << 20
 _CHUNK = 1 << 14
@@ -56,8 +58,14 @@ def arrays_of(value: Any) -> Iterator[Any]:
         yield value
 
 
-class Points:
-    """An attribute that is always read as an array or None. `vars` shows it as it is kept, perhaps as a selection."""
+def intact(value: Any) -> Any:
+    """Returns an array or a selection, unless it lies in a cache that was damaged, where a read can kill."""
+    store_file.check(*arrays_of(value))
+    return value
+
+
+class Column:
+    """An attribute that is read as an intact array or None. `vars` shows it as it is kept, perhaps as a selection."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -65,7 +73,7 @@ class Points:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is None:
             return self
-        if isinstance(value := vars(instance).get(self._name), Selection):
+        if isinstance(value := intact(vars(instance).get(self._name)), Selection):
             value = vars(instance)[self._name] = value[:]
         return value
 

@@ -10,11 +10,13 @@ import numpy as np
 from tfpipe._progress import progress
 from tfpipe._threads import ordered_map
 from tfpipe.errors import DataWarning
+from tfpipe.formats.pose.annotations import placeholders
 from tfpipe.kernels.pose import lifting
 from tfpipe.motion.window_index import Rows
 from tfpipe.motion.windows import Window
 from tfpipe.pose import motion_views
 from tfpipe.pose.camera import Camera
+from tfpipe.pose.data import checks
 from tfpipe.pose.data.examples import Examples
 from tfpipe.pose.data.source import PoseSource, repeated
 from tfpipe.pose.lifting.runs import Runs, find_runs
@@ -78,13 +80,13 @@ class Videos(Footage):
         # Masks are small enough to keep mirrored as well.
         known = np.empty((2, *self._points.shape[:2]), np.bool_)
 
-        def normalise(start: int) -> None:
+        def normalise(start: int) -> int:
             some = slice(start, start + _CHUNK)
-            self._normalise(self.runs.order[some], detections, self._points[some], known[0, some])
+            return self._normalise(self.runs.order[some], detections, self._points[some], known[0, some])
 
         starts = range(0, len(examples), _CHUNK)
-        for _ in progress("Normalising keypoints", ordered_map(normalise, starts), len(starts), unit=" chunks"):
-            pass
+        counts = progress("Normalising keypoints", ordered_map(normalise, starts), len(starts), unit=" chunks")
+        checks.warn_of_placeholders(sum(counts), stacklevel=4)
         self.missing = known[0].size - np.count_nonzero(known[0])
         if self.missing == known[0].size:
             raise ValueError("These examples have no keypoint to lift. Add with_detections, and set detections=True.")
@@ -100,24 +102,27 @@ class Videos(Footage):
         chunks = (poses[start : start + _CHUNK][:, joints] for start in range(0, len(poses), _CHUNK))
         return sum(int(np.count_nonzero(~np.isfinite(chunk.sum(axis=(1, 2))))) for chunk in chunks)
 
-    def _normalise(self, ids: np.ndarray, detections: bool, out: np.ndarray, known: np.ndarray) -> None:
+    def _normalise(self, ids: np.ndarray, detections: bool, out: np.ndarray, known: np.ndarray) -> int:
+        """Returns how many of the poses have placeholders."""
         examples, rows = self.source, np.arange(len(ids))
         sizes = examples.image_sizes[ids]
         if detections or not examples.is_3d:
-            pixels = (examples.detected(ids) if detections else examples.pixels(ids))[:, self._columns[0]]
+            pixels = examples.detected(ids) if detections else examples.pixels(ids)
+            missed = placeholders(pixels)
+            pixels = pixels[:, self._columns[0]]
             out[:] = (2 * pixels - sizes[:, None, ::-1]) / sizes[:, None, 1:]
-            known[:] = np.isfinite(out[..., 0] + out[..., 1]) & (self._columns[0] >= 0)
+            known[:] = np.isfinite(out[..., 0] + out[..., 1]) & (self._columns[0] >= 0) & ~missed[:, self._columns[0]]
             out[~known] = 0
-            return
+            return int(missed.any(axis=1).sum())
         cameras, size = examples.cameras[examples.camera_ids[ids]], 3 * len(examples.joints)
         # The kernel's float32 would be too coarse far from the world's origin.
         values = (examples.stored("coords3d")[ids] - cameras.position[:, None]).astype(np.float32).ravel()
         table, unflipped = _camera_table(cameras, np.zeros((len(ids), 3)), sizes), np.zeros(len(ids), np.bool_)
         outputs = rows, out[:, None], known[:, None]
         lifting.project(values, size * rows[:, None], size, table, unflipped, self._columns, *outputs)
+        return 0
 
     def fill(self, rows: Rows, flipped: np.ndarray, seeds: np.ndarray, out: Output) -> None:
-        self.source.check_cache()
         windows = np.stack([rows.starts, *(rows.bounds or ())], axis=1)
         lifting.gather(self._points, self._known, windows, self._spacing, flipped, self._mirror, *out)
 

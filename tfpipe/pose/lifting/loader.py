@@ -25,6 +25,7 @@ from tfpipe.motion.splits import Spans
 from tfpipe.motion.window_index import Naming, Windows
 from tfpipe.motion.windows import Window
 from tfpipe.pose import joints as joints_lib
+from tfpipe.pose.data import checks
 from tfpipe.pose.data.examples import Examples
 from tfpipe.pose.data.source import PoseSource
 from tfpipe.pose.lifting import targets as targets_lib
@@ -54,6 +55,8 @@ class WindowLoader(loader.Loader):
             as `keypoints_2` and so on, mirrored, with the fields that `average_views` needs.
         detections: take the examples' detections as the keypoints, and not the 3D joints' projections. By default
             any that are unused give a warning, which False turns off.
+        joints: for examples without 3D labels, the joints that the model predicts, as names or a `JointSet`. They are
+            needed to undo a flip, as they may differ from the keypoints'.
         root: the name of the joint that targets are relative to, or several for their mean. By default the pelvis,
             or without one the middle of the hips.
         image_size: `(height, width)` in pixels, for the examples whose `image_sizes` are unknown.
@@ -80,6 +83,7 @@ class WindowLoader(loader.Loader):
         *,
         flip: float | str = 0.0,
         detections: bool | None = None,
+        joints: Any = None,
         root: str | Sequence[str] | None = None,
         image_size: Sequence[int] | None = None,
         reversible: bool = False,
@@ -100,22 +104,23 @@ class WindowLoader(loader.Loader):
         sources, has_labels = _sources(stream, detections, as_supervised)
         sources, detections = _with_image_sizes(sources, image_size), bool(detections)
         seen = [(detections and source.detection_joints) or source.joints for source in sources]
-        self.joints, self.keypoint_joints = joints_lib.union([each.joints for each in sources]), joints_lib.union(seen)
+        reversible = reversible or flip == "both"
+        self.joints = _target_joints(sources, joints, has_labels, reversible and bool(flip))
+        self.keypoint_joints = joints_lib.union(seen)
         mirror, keypoint_mirror = mirror_of(self.joints, bool(flip)), mirror_of(self.keypoint_joints, bool(flip))
 
         parts: list[Part] = []
         for source, own in zip(sources, seen, strict=True):
             chosen = targets_lib.find_root(source.joints, root, bool(flip)) if has_labels else np.zeros(1, np.int64)
             footage = _footage(source, window, detections, self.keypoint_joints.indices(own), keypoint_mirror)
-            columns = joint_columns(self.joints.indices(source.joints), range(len(source.joints)), mirror)
+            labelled = self.joints.indices(source.joints) if has_labels else np.zeros(0, np.int64)
+            columns = joint_columns(labelled, range(len(labelled)), mirror)
             first_index = sum(len(part.footage.source) for part in parts)
             parts.append(Part(footage, first_index, chosen, columns))
         index, part_of_run = _index(parts, window, Schedule(1) if stream.counts else schedule)
         plan = _sections(schedule, stream.counts, index, part_of_run) if stream.counts else index.plan
         has_cameras = all(source.is_3d for source in sources)
-        fields = targets_lib.fields(
-            len(self.joints), index.target_shape.steps, has_labels, has_cameras, reversible or flip == "both"
-        )
+        fields = targets_lib.fields(len(self.joints), index.target_shape.steps, has_labels, has_cameras, reversible)
         batches = WindowBatches(parts, index, part_of_run, (window.length, len(keypoint_mirror)), mirror, flip, fields)
 
         def description() -> Description:
@@ -187,6 +192,19 @@ def _sources(stream: Stream, detections: bool | None, as_supervised: bool) -> tu
     return sources, any(labelled)
 
 
+def _target_joints(sources: list[PoseSource], given: Any, has_labels: bool, undoes_flips: bool) -> joints_lib.JointSet:
+    own = joints_lib.union([each.joints for each in sources])
+    if given is None and undoes_flips and not has_labels:
+        raise ValueError(
+            "Undoing a flip needs the joints that the model predicts, and examples without 3D labels do not say which. "
+            "Set joints=, such as pose.H36M, or examples.joints if they are the keypoints' own."
+        )
+    joints = own if given is None else joints_lib.as_joint_set(given)
+    if has_labels and joints.names != own.names:
+        raise ValueError("joints= is for examples without 3D labels. Choose among labels with examples.with_joints.")
+    return own if has_labels else joints
+
+
 def _with_image_sizes(sources: list[Any], size: Sequence[int] | None) -> list[PoseSource]:
     lacking = [
         isinstance(each, Examples) and (each.image_sizes is None or not each.image_sizes.all()) for each in sources
@@ -205,7 +223,10 @@ def _with_image_sizes(sources: list[Any], size: Sequence[int] | None) -> list[Po
     sources = [copy.copy(each) if lacks else each for each, lacks in zip(sources, lacking, strict=True)]
     for each in itertools.compress(sources, lacking):
         known = np.zeros((len(each), 2), np.int32) if each.image_sizes is None else each.image_sizes
-        each.image_sizes = np.where(known.all(axis=1, keepdims=True), known, sides)
+        is_known = known.min(axis=1) > 0
+        each.image_sizes = np.where(is_known[:, None], known, sides)
+        if each.is_3d:
+            checks.warn_of_swapped(each.image_sizes[~is_known], each.camera_ids[~is_known], each.cameras)
     return sources
 
 

@@ -1,10 +1,12 @@
 """Puts examples in the order of time, and cuts them into runs of consecutive frames."""
 
 import os
+import warnings
 from typing import NamedTuple
 
 import numpy as np
 
+from tfpipe.errors import DataWarning
 from tfpipe.pose.data.examples import Examples
 
 # A rarer difference is a stray frame, or a gap in a short track. The commonest can be a gap where many frames are lost.
@@ -41,7 +43,19 @@ def find_runs(examples: Examples) -> Runs:
         )
     numbers = np.concatenate([[0], np.cumsum(~is_same)])
     steps = _steps(numbers[1:][is_same], differences[is_same], numbers[-1] + 1)[numbers]
-    starts = np.flatnonzero(np.concatenate([[True], ~is_same | (differences != steps[1:])]))
+    is_gap = is_same & (differences != steps[1:])
+    # Three equal gaps in a row are rather a stretch at another step.
+    is_again = is_gap[1:] & is_gap[:-1] & (differences[1:] == differences[:-1])
+    if len(steady := np.flatnonzero(is_again[1:] & is_again[:-1])):
+        first = steady[0]
+        warnings.warn(
+            f"Some stretches of frames have another step than their track, so each frame is a run of its own. From "
+            f"{examples.describe(order[first])} they are {differences[first]:,} apart, and the track's step is "
+            f"{steps[first]:,}. Keep missing frames as rows of NaN, or give each stretch a track of its own.",
+            DataWarning,
+            stacklevel=5,
+        )
+    starts = np.flatnonzero(np.concatenate([[True], ~is_same | is_gap]))
     return Runs(order, np.diff(starts, append=len(order)), steps[starts])
 
 

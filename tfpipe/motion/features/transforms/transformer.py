@@ -33,13 +33,16 @@ class Transformer:
     def moves(self, rows: Rows, bounds: tuple[np.ndarray, np.ndarray], seeds: np.ndarray) -> tuple[Rows, Moves]:
         """Returns the inputs' rows, which another speed may have moved or shortened, and what happens to them.
 
-        `bounds` are each row's first frame and end, which it must stay within.
+        `bounds` are each row's first frame and end, which it must stay within. The rows' own come back in ticks.
         """
         draws = self._augment.draw(seeds)
         # With repeated ends any speed fits, and the target stays on its frame.
         rows, speeds = (rows, draws.speed) if rows.bounds else self._fitted(rows, bounds, draws.speed)
         lead = getattr(self._cut, "lead", 0) if rows.bounds else 0
         moves = self._unmoved(rows._replace(starts=rows.starts + lead), bounds, draws._replace(speed=speeds), seeds)
+        if rows.bounds:
+            low, high = (rows.starts + lead + ticks for ticks in _end_ticks(moves))
+            rows = rows._replace(bounds=(low, high + 1))
         angles, places = np.zeros(len(seeds)), np.zeros((len(seeds), 3))
         if self._anchor:
             ticks = (rows.counts - 1) * (self._spacing if self._anchor == "last" else 0)
