@@ -77,7 +77,9 @@ def test_reduced_decoding_keeps_a_turned_picture_in_place(tmp_path, orientation)
 @pytest.mark.parametrize("orientation", range(5, 9))
 def test_the_annotated_size_decides_for_each_image(tmp_path, orientation):
     path = photo(tmp_path / "in/a.jpg", orientation)
-    found = crops(people([path] * 2, image_sizes=[TURNED, STORED]))
+    assert np.array_equal(crops(people([path], image_sizes=TURNED)), crops(people([plain_copy(path)])))
+    with pytest.warns(DataWarning, match="It is used as stored"):
+        found = crops(people([path] * 2, image_sizes=[TURNED, STORED]))
     assert np.array_equal(found, crops(people([plain_copy(path), plain_copy(path, upright=False)])))
 
 

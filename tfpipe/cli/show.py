@@ -86,6 +86,8 @@ def _show_batch(flag_values: flags.FlagValues, value: Values, file: Path | None)
     import_tensorflow()
     from tfpipe.flags import for_pose, pose_sources
 
+    if file:
+        values.refuse_given(value, ["detections", "detection_joints", "correct_s9"], "is for a dataset with 3D joints")
     value["train_mixed"] &= any(name in value.given for name in definitions.MIXING_FLAGS)
     if value["train_subjects"] and "train_on" not in value.given:
         value["train_on"] = "train"

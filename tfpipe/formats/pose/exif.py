@@ -106,11 +106,12 @@ class Policy:
         sizes = {"ignore": tuple(stored), "apply": upright_size(stored, tag)}
         fitting = [option for option, size in sizes.items() if size == tuple(annotated)]
         evident = fitting[0] if len(fitting) == 1 else None
-        if self._option is None and evident is None:
+        # The stored size proves nothing, as some tools write it down although they show the upright picture.
+        if self._option is None and evident != "apply":
             self._warn(
                 f"{os.fsdecode(path)} has the EXIF orientation {tag}, so viewers turn or mirror it, and no annotated "
-                "size tells which way it was labelled. It is used as stored, as are others like it. If the labels were "
-                "made on the upright picture, set exif_orientation='apply'; if not, set exif_orientation='ignore'."
+                "size shows that it was labelled that way. It is used as stored, as are others like it. If the labels "
+                "were made on the upright picture, set exif_orientation='apply'; if not, set exif_orientation='ignore'."
             )
         elif self._option and evident and evident != self._option:
             self._warn(
