@@ -27,7 +27,7 @@ def examples(value: Values, phase: str) -> tuple[Any, Any]:
     step = _frame_step(value, training)
     if value["dataset"] in definitions.MOTION_DATASETS:
         clips = for_motion.stored_clips(value)
-        options = {"holdout": for_motion.holdout(value, clips), "stride": step, "fixed": not training}
+        options: dict[str, Any] = {"holdout": for_motion.holdout(value, clips), "stride": step, "fixed": not training}
         parts: list[Any] = [pose.MotionViews(clips, values.split(value, phase), **options)]
     else:
         parts = [_part(value, name, phase, step, len(names) > 1) for name in names]
