@@ -73,5 +73,5 @@ def test_a_photo_is_turned_as_the_loader_turns_it(tmp_path, options):
     tags[0x0112] = 6
     path = poses.save(tmp_path / "a.png", stored, exif=tags)
     assert np.array_equal(drawn(path, POINTS, **options), drawn(np.rot90(stored, -1), POINTS))
-    with pytest.warns(DataWarning, match="EXIF orientation 6"):
+    with pytest.warns(DataWarning, match="EXIF orientation 6.*image_size=examples.image_sizes"):
         assert drawn(path, POINTS).shape == stored.shape

@@ -196,6 +196,7 @@ def test_after_map_and_mix():
         ({"a": TRUE_2D}, BATCH, {}, "choose one of 'a'"),
         (TRUE_3D, BOTH, {"stream": "2d"}, "no cameras.*confidence=True"),
         (np.dstack([TRUE_2D, np.full((7, 17), 1.2)]), BATCH, {"to": "camera"}, "is tiny.*confidence=True"),
+        (TRUE_3D, BATCH, {"confidence": True}, "like a depth"),
         ([TRUE_3D, TRUE_2D], BATCH, {}, "one of the model's outputs"),
         (TRUE_3D - TRUE_3D[:, :1], BATCH, {}, "seem to be relative"),
         (TRUE_3D - TRUE_3D.mean(axis=1, keepdims=True), BATCH, {"to": "world"}, "seem to be relative"),
@@ -218,6 +219,26 @@ def test_other_units_get_a_warning():
         pose.uncrop(TRUE_2D / 256, BATCH)
     with pytest.warns(DataWarning, match="millimetres"):
         pose.uncrop(TRUE_3D / 1000, BATCH, "world")
+
+
+@pytest.mark.parametrize("to", ["image", "camera"])
+def test_pixels_with_a_depth_get_a_warning(to):
+    with pytest.warns(DataWarning, match="pixels with a depth"):
+        pose.uncrop(np.dstack([TRUE_2D, TRUE_3D[..., 2]]), BATCH, to)
+
+
+def test_a_universal_skeleton_in_the_image_gets_a_warning():
+    batch = loader_of(universal_skeleton=True).batch(0)
+    with pytest.warns(DataWarning, match="universal_skeleton=True"):
+        pose.uncrop(batch["coords3d_true"], batch)
+
+
+@pytest.mark.filterwarnings("error::tfpipe.errors.DataWarning")
+def test_right_calls_get_no_warning():
+    for change in ({}, {"coords3d_true": TRUE_3D - TRUE_3D[:, :1]}, {"coords2d_true": TRUE_2D / 256}):
+        assert_near(pose.uncrop(TRUE_3D, BATCH | change), PIXELS)
+    for middle, spread in ((100, 40), ((0, 0, 4000), 50), ((100, 100, 4000), 5)):
+        pose.uncrop(np.random.default_rng(0).normal(middle, spread, TRUE_3D.shape), BATCH, "camera")
 
 
 def test_the_mean_of_true_views_is_true():
@@ -342,6 +363,34 @@ def test_keras_predictions_for_a_whole_dataset():
     labels = pose.gather_labels(dataset)
     assert sorted(labels["index"][labels["weight"] > 0]) == list(range(7)) and len(predicted) == 9
     assert_near(pose.uncrop(predicted, dataset), PIXELS[labels["index"]])
+
+
+@pytest.mark.parametrize(
+    ("supervised", "change"),
+    [
+        (False, lambda batch: batch | {"coords3d_true": batch["coords3d_true"][:, ::-1]}),
+        (False, lambda batch: (batch["coords2d_true"], batch["coords3d_true"] / 1000)),
+        (True, lambda inputs, targets, weights: (inputs, targets * [1, -1, -1.0], weights)),
+    ],
+)
+def test_a_dataset_whose_map_changes_the_labels_is_refused(supervised, change):
+    dataset = loader_of(augment=None, as_supervised=supervised).dataset().map(change)
+    with pytest.raises(ValueError, match="map changes.*pass dataset.loader"):
+        pose.uncrop(TRUE_3D, dataset)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda batch: batch["coords2d_true"] / 256,
+        lambda batch: batch | {"input": batch["coords2d_true"] / 256},
+        lambda batch: ({"coords2d_true": batch["coords2d_true"] / 256}, batch["coords3d_true"]),
+    ],
+)
+def test_a_map_of_the_inputs_passes_and_uses_up_no_epoch(change):
+    loader = loader_of(augment=None)
+    assert_near(pose.uncrop(loader.batch(0)["coords3d_true"], loader.dataset().map(change), "world"), WORLD)
+    assert loader.state_dict() == loader_of(augment=None).state_dict()
 
 
 def test_gathering_opens_no_image():

@@ -1,5 +1,6 @@
 """`pose.Scores` and `pose.CocoResults`, on a loader's batches."""
 
+import itertools
 import json
 import pickle
 
@@ -139,15 +140,72 @@ def test_predictions_that_were_mapped_back(load, place, root):
     assert scores.totals()["mpjpe"] == pytest.approx(MISSES.mean(), abs=0.01)
 
 
-def test_mapped_predictions_without_mapped_to_get_a_warning():
-    batch = crops(people(), reversible=True).batch(0)
-    with pytest.warns(DataWarning, match="pass mapped_to='world'"):
-        pose.Scores(pose.H36M).add(pose.uncrop(batch["coords3d_true"], batch, "world"), batch)
+@pytest.mark.parametrize("load", [crops, windows])
+@pytest.mark.parametrize(("place", "said"), list(itertools.permutations([None, "camera", "world"], 2)))
+def test_a_wrong_mapped_to_gets_a_warning(load, place, said):
+    batch = load(people(), reversible=True).batch(0)
+    predicted = pose.uncrop(batch["coords3d_true"], batch, place) if place else batch["coords3d_true"]
+    with pytest.warns(DataWarning) as caught:
+        pose.Scores(pose.H36M).add(predicted, batch, mapped_to=said)
+    assert f"pass mapped_to={place!r}" in str(caught[-1].message)
+
+
+@pytest.mark.parametrize("place", [None, "camera", "world"])
+@pytest.mark.parametrize(("load", "unit"), [(crops, 1), (windows, 1000)])
+def test_poor_models_get_no_warning(load, unit, place):
+    batch, rng = load(people(), reversible=True).batch(0), np.random.default_rng(0)
+    true = batch["coords3d_true"]
+    upright = np.broadcast_to((poses.people(1) - poses.people(1)[:, :1]) @ poses.ROTATION.T / unit, true.shape)
+    for predicted in (upright, *(rng.normal(0, size / unit, true.shape) for size in (0.5, 30, 1000))):
+        predicted = pose.uncrop(predicted, batch, place, root_relative=True) if place else predicted
+        pose.Scores(pose.H36M).add(predicted, batch, mapped_to=place)
+
+
+@pytest.mark.parametrize(("load", "factor", "unit"), [(crops, 0.001, 1000.0), (windows, 1000, 1.0)])
+def test_a_map_to_another_unit_must_say_so(load, factor, unit):
+    batch, scores = load(people()).batch(0), pose.Scores(pose.H36M)
+    batch["coords3d_true"] = batch["coords3d_true"] * factor
+    predicted = batch["coords3d_true"] + np.outer(np.arange(17) > 0, [340 / unit, 0, 0])
+    with pytest.raises(ValueError, match="millimetres_per_unit"):
+        scores.add(predicted, batch)
+    scores.add(predicted, batch | {"millimetres_per_unit": unit})
+    assert (scores.totals()["mpjpe"], scores.totals()["pck"]) == pytest.approx((320, 1 / 17), abs=0.01)
+
+
+@pytest.mark.parametrize("dropped", [(), ("rot_to_orig_cam", "rot_to_world")])
+@pytest.mark.parametrize("kept", [[*range(1, 17), 0], [0, *range(4, 17)]])
+def test_a_map_may_choose_joints_and_drop_fields(kept, dropped):
+    scores = pose.Scores([pose.H36M[joint] for joint in kept], only="lwri")
+    for batch, answer in zip(crops(people(), reversible=True), crops(missed()), strict=True):
+        batch |= {name: batch[name][:, kept] for name in ("coords3d_true", "joint_validity_mask")}
+        scores.add(answer["coords3d_true"][:, kept], {name: batch[name] for name in batch if name not in dropped})
+    assert scores.totals()["mpjpe"] == pytest.approx(MISSES.mean(), abs=0.01)
+
+
+def test_a_pooled_set_without_a_pelvis_has_the_middle_of_its_hips():
+    """A hip is missed by 32 mm, so that middle moves by 16, and each of the 16 joints is 16 from its place."""
+    parts = [people(), people().with_joints(pose.H36M[1:])]
+    loader = pose.Loader(parts, Schedule(14), images=False)
+    batch, scores = loader.batch(0), pose.Scores(parts)
+    predicted = batch["coords3d_true"].copy()
+    predicted[7:, pose.H36M.index("lhip"), 0] += 32
+    scores.add(predicted, batch)
+    assert (scores.totals()["poses"], scores.totals()["mpjpe"]) == (14, pytest.approx(8, abs=0.01))
+    for source in (parts, parts[0], loader, loader.dataset()):
+        found = pose.MPJPE(source)(batch["coords3d_true"], predicted, batch["joint_validity_mask"])
+        assert float(found) == pytest.approx(8, abs=0.01)
+
+
+def test_groups_from_a_list_of_tensors():
+    torch = pytest.importorskip("torch")
+    batch, scores = crops(people()).batch(0), pose.Scores(pose.H36M)
+    scores.add(batch["coords3d_true"], batch, groups=list(torch.tensor([0, 5, 0])))
+    assert {name: each["poses"] for name, each in scores.by("group").items()} == {"0": 2, "5": 1}
 
 
 def test_poses_without_a_root_are_counted():
     world = poses.people(7)
-    world[[1, 5], 0] = np.nan
+    world[[1, 5], :2] = np.nan
     with pytest.warns(DataWarning, match="2 poses are left out, because their root is unknown"):
         assert scored(crops, people(world)).totals()["poses"] == 5
 
@@ -263,6 +321,19 @@ def test_rescoring_and_suppression_by_hand(detected, tmp_path):
         saved(suppress=0.9)
 
 
+def test_results_in_the_wrong_pixels_get_a_warning(animals):
+    examples = pose.read_coco(animals)
+    batch = crops(examples, side=(256, 192), reversible=True).batch(0)
+    with pytest.warns(DataWarning, match="already. Pass mapped_to='image'"):
+        pose.CocoResults(examples).add(pose.uncrop(batch["coords2d_true2d"], batch), batch)
+    with pytest.warns(DataWarning, match="Leave mapped_to out"):
+        pose.CocoResults(examples).add(batch["coords2d_true2d"], batch, mapped_to="image")
+    for middle, spread in itertools.product((0, 100), (1, 20, 60)):
+        poor = np.random.default_rng(0).normal(middle, spread, (3, 17, 2))
+        pose.CocoResults(examples).add(poor, batch)
+        pose.CocoResults(examples).add(pose.uncrop(poor, batch), batch, mapped_to="image")
+
+
 def test_a_nan_is_written_as_plain_json(detected, tmp_path):
     results, batch = detected
     results.add(np.where(np.arange(4)[:, None, None] == 1, np.nan, np.full((4, 2, 2), 9)), batch)
@@ -278,6 +349,7 @@ def test_results_refuse_what_does_not_fit(detected):
         (lambda: results.add(points, batch), r"Example 0 \(a\) was added before"),
         (lambda: results.add(points[:, :1], batch), r"must be \[4, 2, 2\]"),
         (lambda: results.add(points, batch | {"index_2d": np.arange(4)[::-1]}), "of other examples"),
+        (lambda: results.add(np.full((4, 2, 3), 900), batch, mapped_to="image"), "like a depth"),
         (lambda: results.add(points, {"x_2d": points}), "reversible=True"),
         (lambda: pose.CocoResults(people()), "no image_ids"),
     ]:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,9 +12,11 @@ from PIL import Image, ImageDraw, ImageOps
 from tfpipe import _files, _options
 from tfpipe.core import pictures
 from tfpipe.core.fields import to_numpy
+from tfpipe.errors import DataWarning
 from tfpipe.formats.pose import exif, images
 from tfpipe.motion.sides import split_side
 from tfpipe.pose.joints import JointSet, as_joint_set
+from tfpipe.pose.predictions import check_confidences
 
 _LEFT, _RIGHT, _MIDDLE, _PAPER = (40, 160, 255), (255, 130, 20), (255, 255, 255), (45, 48, 55)
 _GAP, _LEAST_SIDE = 4, 192
@@ -75,7 +78,8 @@ def draw_poses(
             out if it is NaN, or if it has a third column, for its confidence, that is not above 0.
         joints: their `JointSet` or names, for the bones and colours.
         true: other points in the same form, such as the annotations, to mark with crosses.
-        exif_orientation, image_size: for a path, the loader's option and the annotated `(height, width)`.
+        exif_orientation, image_size: for a path, the loader's option and the example's entry in `image_sizes`. With
+            both, a photo is turned as the loader turned it.
     """
     joints, people = None if joints is None else as_joint_set(joints), _people("poses", poses)
     if joints and people.shape[1] != len(joints):
@@ -98,6 +102,15 @@ def _opened(image: Any, exif_orientation: str | None, size: tuple[int, int] | No
         return image
     path = _files.expand_home(os.fsdecode(image.item() if isinstance(image, np.ndarray) else image), "image")
     _options.choice("exif_orientation", exif_orientation, exif.OPTIONS)
+    if exif_orientation is None and size is None:
+        exif_orientation = "ignore"
+        if (header := images.header(path)) and header.orientation != 1:
+            message = (
+                f"{path} has the EXIF orientation {header.orientation}, and is drawn as stored. A loader turns it if "
+                "its annotated size says so: give draw_poses that too, as in image_size=examples.image_sizes[index]. "
+                "Or give it exif_orientation='apply' for the upright picture, or 'ignore' for this one."
+            )
+            warnings.warn(message, DataWarning, stacklevel=3)
     pixels = images.read(path, exif.Policy(exif_orientation), exif.UNKNOWN_SIZE if size is None else size)
     return pixels[..., None].view(np.uint8)[..., :3]
 
@@ -115,11 +128,12 @@ def _image(values: Any) -> Image.Image:
 def _people(name: str, given: Any) -> np.ndarray:
     """Returns `[P, J, 2]`, with NaN for what is not drawn."""
     points = to_numpy(given).astype(np.float64)
-    if points.ndim not in (2, 3) or points.shape[-1] not in (2, 3) or (points[..., 2:] > 100).any():
+    if points.ndim not in (2, 3) or points.shape[-1] not in (2, 3):
         raise ValueError(
             f"{name} must be pixels [J, 2] or [P, J, 2], with or without a column of confidences, and these are "
-            f"{list(points.shape)}. pose.uncrop(..., to='image') gives the pixels of 3D joints."
+            f"{list(points.shape)}."
         )
+    check_confidences(name, points)
     points = points if points.ndim == 3 else points[None]
     shown = np.isfinite(points).all(axis=2, keepdims=True) & (points[..., 2:] > 0).all(axis=2, keepdims=True)
     return np.where(shown, points[..., :2], np.nan)

@@ -24,6 +24,10 @@ _NEAREST = 0.75
 _FRACTION = 1.5
 # A heatmap's peak may pass 1, and some models give logits.
 _LARGEST_CONFIDENCE = 20
+# No confidence passes this, not even in percent, and depths in millimetres do.
+_LEAST_DEPTH = 100
+# The first rows, in which to look for rescaled labels.
+_GLANCE = 64
 # In millimetres. Not even an untrained model makes a body of 100 metres.
 _METRE, _LARGEST_BODY = 1000, 100_000
 
@@ -114,6 +118,23 @@ def average_views(
     return total / np.where(shares > 0, shares, np.nan)
 
 
+def units(batch: Mapping[str, Any], leading: tuple[int, ...]) -> np.ndarray:
+    """Returns the millimetres in a unit as `[N, 1, 1]`, for poses with those leading axes. A map may give just one."""
+    unit = to_numpy(batch.get("millimetres_per_unit", 1)).astype(np.float32).ravel()
+    return np.broadcast_to(unit, leading[:1]).repeat(math.prod(leading[1:]))[:, None, None]
+
+
+def check_confidences(name: str, points: np.ndarray) -> None:
+    """Takes pixels `[..., 2]`, or `[..., 3]` with confidences."""
+    third = np.abs(points[..., 2:])
+    if (largest := third[np.isfinite(third)].max(initial=0)) > _LEAST_DEPTH:
+        raise ValueError(
+            f"The third column of {name} reaches {largest:,.0f}, like a depth and unlike a confidence. "
+            "pose.uncrop(..., to='image') without confidence=True gives the pixels of 3D joints. Scale confidences to "
+            "lie from 0 to 1."
+        )
+
+
 class _Crop:
     """One view of one stream of a batch. Inside, a window's frames are rows of their own."""
 
@@ -142,6 +163,7 @@ class _Crop:
             option = "root_relative=True" if root_relative else f"to={to!r}"
             raise ValueError(f"{option} is for 3D joints, and these predictions are pixels, which have no depth.")
         else:
+            check_confidences("the predictions", rows)
             points = self._from_pixels(points)
         back = np.concatenate([points, kept], axis=2)
         return back.reshape(*self._leading, *back.shape[1:])
@@ -176,6 +198,8 @@ class _Crop:
             raise ValueError(f"{fault}, so these are no 3D joints. For pixels with confidences, set confidence=True.")
         if "millimetres_per_unit" in self._batch:
             points, root_relative = self._from_window(points, root_relative)
+        if not root_relative and self._has("inv_intrinsics"):
+            self._warn_of_pixels(points)
         if to == "camera":
             return self._times("rot_to_orig_cam", points)
         if root_relative is None and _most_rows(points, lambda depth, size: depth <= _NEAREST * size):
@@ -190,6 +214,7 @@ class _Crop:
                     "Root-relative joints have no place in the image. Add the root's position in the crop's camera, "
                     "or map the model's 2D joints."
                 )
+            self._warn_if_rescaled()
             return self._project(points)
         if root_relative:
             return self._times("rot_to_world", points)
@@ -199,8 +224,7 @@ class _Crop:
 
     def _from_window(self, points: np.ndarray, root_relative: bool | None) -> tuple[np.ndarray, bool | None]:
         """Returns millimetres, with the true root if it is wanted and known, and what `root_relative` is then."""
-        # It has no views and no time axis.
-        unit = to_numpy(self._batch["millimetres_per_unit"]).repeat(math.prod(self._leading[1:]))[:, None, None]
+        unit = units(self._batch, self._leading)
         points = points * unit
         if _most_rows(points, lambda _, size: size > _LARGEST_BODY):
             raise ValueError("These joints seem to be in millimetres, and a window's are in metres: divide by 1,000.")
@@ -214,6 +238,35 @@ class _Crop:
         # A root that is not labelled is 0.
         root = self._field("root_position")[:, None]
         return points + np.where(root.any(axis=2, keepdims=True), root * unit, np.nan), False
+
+    def _warn_of_pixels(self, points: np.ndarray) -> None:
+        """A crop's camera looks at the body, so x and y lie around 0 in millimetres, unlike pixels."""
+        middle = np.linalg.inv(self._field("inv_intrinsics"))[:, :2, 2]
+        low, high = np.fmin.reduce(points[..., :2], axis=1), np.fmax.reduce(points[..., :2], axis=1)
+        half, size = middle.max(axis=1), (high - low).max(axis=1)
+        fills = (np.abs((low + high) / 2 - middle) < 0.6 * middle).all(axis=1) & (half / 2 < size) & (size < 3 * half)
+        if _most_rows(points, lambda depth, _: fills & (depth > 4 * half)):
+            message = (
+                "These joints seem to be the crop's pixels with a depth, and are taken for millimetres. For the image, "
+                "pass just x and y. For 3D joints, multiply (x, y, 1) by the batch's inv_intrinsics and by the depth."
+            )
+            warnings.warn(message, DataWarning, stacklevel=5)
+
+    def _warn_if_rescaled(self) -> None:
+        """The universal skeleton is scaled about the pelvis, which is then the only label that keeps its pixel."""
+        names = "coords3d_true", "coords2d_true", "inv_intrinsics"
+        if not all(map(self._has, names)):
+            return
+        solid, flat, inverse = (to_numpy(self._batch[name + self._suffix][:_GLANCE]).astype(float) for name in names)
+        if solid.shape != (*flat.shape[:-1], 3):
+            return
+        gaps = np.linalg.norm(cameras.project(solid, np.linalg.inv(inverse)) - flat[..., :2], axis=2)
+        if (((gaps < 0.01).sum(axis=1) == 1) & (gaps > 0.5).any(axis=1)).any():
+            message = (
+                "The batch's 3D labels are rescaled, as by universal_skeleton=True, so joints like them miss their "
+                "pixels. Map the model's 2D joints to the image, or if its 3D ones have the true size, load without it."
+            )
+            warnings.warn(message, DataWarning, stacklevel=5)
 
     def _project(self, points: np.ndarray) -> np.ndarray:
         # Unknown joints are 0, and so have no pixel.

@@ -1,5 +1,6 @@
 """All 3D scores of a model over a loader's batches, in total and by action or sequence."""
 
+import contextlib
 import os
 import re
 import warnings
@@ -10,20 +11,19 @@ import numpy as np
 
 from tfpipe import _options, _text
 from tfpipe.core.fields import to_numpy
-from tfpipe.core.loader import Loader
 from tfpipe.errors import DataWarning
 from tfpipe.pose import predictions
 from tfpipe.pose.gathering import gather_labels
-from tfpipe.pose.joints import JointSet, as_joint_set
 from tfpipe.pose.scores import choice, distances, poses
-from tfpipe.pose.streams import joint_set
 
 _HEADINGS = {"mpjpe": "MPJPE", "n_mpjpe": "N-MPJPE", "pa_mpjpe": "PA-MPJPE", "pck": "PCK", "auc": "AUC"}
 _KINDS = ("action", "sequence", "group")
 _PLACES = (None, "camera", "world")
 _UNKNOWN = "unknown"
-# The first rows, in which to look for a forgotten mapped_to.
+# The first rows, in which to look for a wrong mapped_to.
 _GLANCE = 64
+# In millimetres. A body that seems to have a radius outside these is in another unit.
+_SMALLEST, _LARGEST = 10, 100_000
 # Human3.6M numbers its two takes of an action, and its subjects spell a few differently. Other names stay as they are.
 _H36M_ACTIONS = "Directions Discussion Eating Greeting Phoning Photo Posing Purchases Sitting SittingDown Smoking"
 _ACTIONS = {name: name for name in f"{_H36M_ACTIONS} Waiting WalkDog Walking WalkTogether".split()}
@@ -47,7 +47,7 @@ class Scores:
     def __init__(
         self, joints: Any, root: Any = "pelvis", *, only: Any = None, limit: float = distances.PCK_LIMIT
     ) -> None:
-        self._joints = _joints_of(joints)
+        self._joints = choice.joints_of(joints)
         self._roots = choice.roots(root, self._joints, len(self._joints))
         self._scored = choice.scored(only, self._joints, len(self._joints))
         self._limit = _options.number("limit", limit, 1)
@@ -70,8 +70,8 @@ class Scores:
         counted, labels = _counted(batch), _labels(batch, groups)
         if not self._sums:
             poses.warn_of_two_units(given.sample(), stacklevel=2)
-            if mapped_to is None and "joint_order" in batch:
-                self._warn_if_mapped(predicted, batch)
+            if mapped_to or "joint_order" in batch:
+                self._warn_of_other_place(predicted, batch, mapped_to)
         values, counts, problems = self._score(list(_HEADINGS), given.take(counted.ravel()))
         self._problems += problems
         keys: dict[tuple[str, ...], int] = {}
@@ -124,53 +124,69 @@ class Scores:
                 f"The batch has {true.shape[-2]} joints, and these Scores {len(self._joints)}. Make them from the "
                 "loader of the batches."
             )
-        order = self._order(batch, len(given.true))
+        order, unit = self._order(batch, len(given.true)), predictions.units(batch, true.shape[:-2])
+        if not self._sums:
+            _check_unit(given.true * unit, given.weights, "millimetres_per_unit" in batch)
         weights = np.take_along_axis(given.weights, order, axis=1)
         if mapped_to:
             true = np.where(valid[..., None] > 0, true, np.nan)
             # By default a window's predictions get the true root, so its targets need that too.
             relative = None if "root_position" in batch else False
+            batch = {**batch, "joint_order": order.reshape(valid.shape)}
             true = predictions.uncrop(true, batch, mapped_to, stream="3d", root_relative=relative)
             return poses.Poses(given.predicted, true.reshape(given.true.shape), weights)
         rows = np.arange(len(order))[:, None]
-        unit = to_numpy(batch.get("millimetres_per_unit", 1)).astype(np.float32).ravel()
-        unit = unit.repeat(len(order) // max(len(unit), 1))[:, None, None]
         return poses.Poses(given.predicted[rows, order] * unit, given.true[rows, order] * unit, weights)
 
     def _order(self, batch: Mapping[str, Any], count: int) -> np.ndarray:
-        """Returns `[N, J]`, which undoes the flips wherever they matter."""
+        """Returns `[N, J]`, which undoes the flips. The batch's own is stale after a map that chooses joints."""
         unchanged = np.arange(len(self._joints))
-        if "joint_order" in batch:
-            return to_numpy(batch["joint_order"]).reshape(count, len(unchanged))
         mirror = np.array([joint if other is None else other for joint, other in enumerate(self._joints.partners())])
         chosen = [np.flatnonzero(self._scored), *([] if self._roots is None else self._roots)]
-        if all(set(each) == set(mirror[each]) for each in chosen):
-            return np.broadcast_to(unchanged, (count, len(unchanged)))
-        if "rot_to_world" not in batch:
+        if turns := [batch[name] for name in ("rot_to_orig_cam", "rot_to_world") if name in batch]:
+            flipped = np.linalg.det(to_numpy(turns[0])) < 0
+        elif "joint_order" in batch:
+            flipped = (np.diff(to_numpy(batch["joint_order"])) < 0).any(axis=-1)
+        elif all(set(each) == set(mirror[each]) for each in chosen):
+            flipped = np.zeros(count, bool)
+        else:
             raise ValueError(
                 "root or only names one side of the body, and the batch does not say which rows are flipped. Load "
                 "with reversible=True."
             )
-        return np.where(np.linalg.det(to_numpy(batch["rot_to_world"])).reshape(-1, 1) < 0, mirror, unchanged)
+        return np.where(flipped.reshape(count, 1), mirror, unchanged)
 
     def _score(self, names: Sequence[str], given: poses.Poses) -> tuple[np.ndarray, np.ndarray, poses.Problems]:
         return poses.score(names, given, self._roots, self._scored, self._limit)
 
-    def _warn_if_mapped(self, predicted: Any, batch: Mapping[str, Any]) -> None:
+    def _warn_of_other_place(self, predicted: Any, batch: Mapping[str, Any], said: str | None) -> None:
         first = to_numpy(predicted)[:_GLANCE]
+        # One answer for all rows, such as the mean pose, fits whichever axes vary least.
+        if len(first) > 1 and (first == first[0]).all():
+            return
         rows = {
             name: each[:_GLANCE]
             for name, each in batch.items()
             if isinstance(each, list) or getattr(each, "ndim", 0) > 0
         }
-        errors = {to: self._score(["mpjpe"], self._poses(first, rows, to))[0].sum() for to in _PLACES}
-        # Where two places have the same axes, rounding must not choose between them.
-        if fitting := [to for to in _PLACES if errors[to] < 0.7 * errors[None] - 1]:
+        errors, sizes = {}, {}
+        for to in _PLACES:
+            # A map may have dropped the fields that lead there.
+            with contextlib.suppress(ValueError):
+                given = self._poses(first, rows, to)
+                errors[to], sizes[to] = map(self._error, (given, given._replace(predicted=np.zeros_like(given.true))))
+        # A poor model fits nowhere. And where two places have the same axes, rounding must not choose between them.
+        if fitting := [to for to in errors if errors[to] < min(0.3 * sizes[to], 0.7 * errors.get(said, 0) - 1)]:
+            best = min(fitting, key=lambda to: round(errors[to]))
             message = (
-                f"These predictions fit the {fitting[0]}'s axes far better than the batch's own. If they come from "
-                f"uncrop or average_views, pass mapped_to={fitting[0]!r}."
+                f"These predictions fit the {best or 'batch'}'s axes far better than the {said or 'batch'}'s. If they "
+                + (f"come from uncrop or average_views with to={best!r}, pass" if best else "are not mapped back, pass")
             )
-            warnings.warn(message, DataWarning, stacklevel=3)
+            warnings.warn(f"{message} mapped_to={best!r}.", DataWarning, stacklevel=3)
+
+    def _error(self, given: poses.Poses) -> float:
+        values, counts, _ = self._score(["mpjpe"], given)
+        return values.sum() / max(np.count_nonzero(counts), 1)
 
     def _include(self, sums: Mapping[tuple[str, ...], np.ndarray]) -> None:
         self._sums |= {key: self._sums.get(key, 0) + each for key, each in sums.items() if each[0]}
@@ -221,14 +237,15 @@ def labels_of(batch: Any, needed: Sequence[str]) -> Mapping[str, Any]:
     return batch
 
 
-def _joints_of(source: Any) -> JointSet:
-    source = getattr(source, "loader", source)
-    if hasattr(source, "joints"):
-        return source.joints
-    if isinstance(source, Loader):
-        raise TypeError("This loader does not know its joints. Pass them, as in pose.Scores(pose.joint_set(examples)).")
-    is_names = isinstance(source, Sequence | np.ndarray) and all(isinstance(each, str) for each in source)
-    return as_joint_set(source) if is_names else joint_set(source)
+def _check_unit(true: np.ndarray, weights: np.ndarray, is_stated: bool) -> None:
+    """Takes what should be millimetres."""
+    sample = poses.Poses(true, true, weights).sample()
+    radius = poses.typical_radius(sample.true, sample.weights)
+    if radius > _LARGEST or (radius < _SMALLEST and not is_stated):
+        raise ValueError(
+            f"The true joints seem to lie within {radius:.3g} mm of their middle, as after a map that changes their "
+            'unit. Have it also set the field "millimetres_per_unit": to 1000.0 for metres, or 1.0 for millimetres.'
+        )
 
 
 def _counted(batch: Mapping[str, Any]) -> np.ndarray:
@@ -248,7 +265,9 @@ def _labels(batch: Mapping[str, Any], groups: Any) -> list[tuple[str, ...]]:
     def texts(values: Any) -> list[str]:
         if values is None:
             return [_UNKNOWN] * rows
-        if (array := np.asarray(values, object) if isinstance(values, list) else to_numpy(values)).shape != (rows,):
+        if isinstance(values, list | tuple):
+            values = np.array([to_numpy(each).tolist() if hasattr(each, "shape") else each for each in values], object)
+        if (array := to_numpy(values)).shape != (rows,):
             raise ValueError(f"groups needs a name or a number for each of the {rows:,} rows, not {list(array.shape)}.")
         return [each.decode(errors="replace") if isinstance(each, bytes) else str(each) for each in array.tolist()]
 

@@ -1,23 +1,38 @@
 """Which joints are scored, and which is the root, from the names or indices that a user gives."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tfpipe import _options
+from tfpipe.core.loader import Loader
 from tfpipe.errors import some
-from tfpipe.pose.joints import JointSet
+from tfpipe.pose.joints import JointSet, as_joint_set
+from tfpipe.pose.streams import joint_set
 from tfpipe.pose.suffixes import in_each_skeleton, is_pelvis
 
 
+def joints_of(source: Any) -> JointSet:
+    """Takes a loader, its dataset or its examples, a `JointSet`, or names."""
+    source = getattr(source, "loader", source)
+    if hasattr(source, "joints"):
+        return source.joints
+    if source is None or isinstance(source, Loader):
+        raise TypeError("This loader does not know its joints. Pass them in its place, as in pose.joint_set(examples).")
+    is_stream = isinstance(source, Sequence) and not all(isinstance(each, str) for each in source)
+    return joint_set(source) if is_stream else as_joint_set(source)
+
+
 def roots(root: Any, joints: JointSet | None, count: int) -> np.ndarray | None:
-    """Returns `[R, K]`, as `distances.rooted` takes them: a row for each skeleton of a united set."""
+    """Returns `[R, K]`, as `distances.rooted` takes them: each skeleton's root, and then any stand-ins."""
     if root is None:
         return None
     given = _entries("root", root, joints, count)
     found = _places(given, joints)
     if joints is not None and len(given) == 1 and is_pelvis(str(given[0])):
-        found = np.where(found >= 0, found, _places(["lhip", "rhip"], joints))
+        # Pooled sets share their columns, so only a pose shows whether it has a pelvis.
+        found = np.vstack([found.repeat(2, axis=1), _places(["lhip", "rhip"], joints)])
     found = found[(found >= 0).all(axis=1)]
     if not len(found):
         raise ValueError(f"root={root!r} is not among the joints {some(joints or (), 30)}. Name one, or pass None.")

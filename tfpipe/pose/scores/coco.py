@@ -1,5 +1,6 @@
 """2D predictions as the file of results that pycocotools scores."""
 
+import contextlib
 import os
 import warnings
 from collections.abc import Iterator
@@ -78,8 +79,15 @@ class CocoResults:
             raise ValueError("This batch is of other examples. Make CocoResults from those that its loader got.")
         if points.shape[2] == 2:
             points = np.concatenate([points, np.ones_like(points[..., :1])], axis=2)
+        predictions.check_confidences("the predictions", points)
         if mapped_to is None:
-            points = predictions.uncrop(points, batch, stream=stream, confidence=True)
+            given, points = points, predictions.uncrop(points, batch, stream=stream, confidence=True)
+            self._warn_of_other_place(points, given, index, "the image's pixels already. Pass mapped_to='image'")
+        elif not self._added.any():
+            # The batch need not have the fields that undo a crop.
+            with contextlib.suppress(ValueError):
+                other = predictions.uncrop(points[..., :2], batch, stream=stream)
+                self._warn_of_other_place(points, other, index, "the crops' pixels. Leave mapped_to out")
         # The rows' weights belong to the first stream.
         is_weighted = "weight" in batch and (is_first or "coords3d_true" not in batch)
         rows = to_numpy(batch["weight"]) > 0 if is_weighted else slice(None)
@@ -133,6 +141,12 @@ class CocoResults:
             coco_results.write(new, entries)
         return str(target)
 
+    def _warn_of_other_place(self, taken: np.ndarray, other: np.ndarray, index: np.ndarray, hint: str) -> None:
+        """Takes two readings of the first batch in the image. A poor model's joints fill their boxes in neither."""
+        boxes = self._boxes[index]
+        if not self._added.any() and _overlap(other, boxes) > max(0.3, 1.5 * _overlap(taken, boxes)):
+            warnings.warn(f"These predictions miss their boxes, and seem to be in {hint}.", DataWarning, stacklevel=3)
+
     def _include(self, index: np.ndarray, points: np.ndarray) -> None:
         unique, counts = np.unique(index, return_counts=True)
         if len(twice := unique[(counts > 1) | self._added[unique]]):
@@ -159,6 +173,15 @@ class CocoResults:
         if sigmas.shape != (len(self._joints),) or not (sigmas > 0).all():
             raise ValueError(f"suppress needs sigmas=, a number above 0 for each of these {len(self._joints)} joints.")
         return sigmas
+
+
+def _overlap(points: np.ndarray, boxes: np.ndarray) -> float:
+    """Returns the mean IoU of the boxes with those around the points."""
+    low, high = np.fmin.reduce(points[..., :2], axis=1), np.fmax.reduce(points[..., :2], axis=1)
+    with np.errstate(invalid="ignore"):
+        shared = (np.minimum(high, boxes[:, :2] + boxes[:, 2:]) - np.maximum(low, boxes[:, :2])).clip(0).prod(axis=1)
+        overlaps = shared / ((high - low).prod(axis=1) + boxes[:, 2:].prod(axis=1) - shared)
+    return np.nansum(overlaps) / max(len(boxes), 1)
 
 
 def _same(paths: np.ndarray, given: Any) -> bool:

@@ -28,8 +28,8 @@ def mpjpe(
         mask: `[N, J]`, false or 0 for joints that do not count; or `[N]` for whole poses, or `[J]`. Floats are
             weights, such as those of `as_supervised`.
         root: a joint's index or name; several, for their mean; or None, to subtract nothing. `"pelvis"` finds each
-            pose's own in a mixture of datasets, and is the middle of the hips in a set that lacks one. A masked root
-            still serves, unless it holds NaN or a filler such as 0, 0, 0.
+            pose's own in a mixture of datasets, and is the middle of the hips in a pose that lacks one. A masked
+            root still serves, unless it holds NaN or a filler such as 0, 0, 0.
         joint_names: the J joints, such as `pose.H36M`, if you give names.
         only: the names or indices of the joints to score. The root need not be among them.
     """
@@ -84,7 +84,7 @@ def auc(
 
 def _mean(name: str, predicted: Any, true: Any, mask: Any, root: Any, names: Any, only: Any, limit: Any = 1) -> float:
     given, limit = poses.Poses.of(predicted, true, mask), _options.number("limit", limit, 1e-9)
-    joints, count = None if names is None else joints_lib.as_joint_set(names), given.true.shape[1]
+    joints, count = None if names is None else choice.joints_of(names), given.true.shape[1]
     roots, scored = choice.roots(root, joints, count), choice.scored(only, joints, count)
     values, counts, problems = poses.score([name], given, roots, scored, limit)
     if not counts.any():

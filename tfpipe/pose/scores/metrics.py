@@ -9,7 +9,6 @@ from keras import ops
 
 from tfpipe import _options
 from tfpipe.errors import DataWarning
-from tfpipe.pose.joints import as_joint_set
 from tfpipe.pose.scores import choice, distances
 from tfpipe.pose.scores.distances import Array
 
@@ -26,7 +25,7 @@ class _PoseMetric(keras.metrics.Mean):
         super().__init__(name=name, dtype=dtype)
         # Keras's callbacks read this for mode="auto".
         self._direction = self._better
-        self._joints = None if joint_names is None else as_joint_set(joint_names)
+        self._joints = None if joint_names is None else choice.joints_of(joint_names)
         self._root, self._only = (_plain(each) for each in (root, only))
         if self._joints is None and self._root == "pelvis":
             self._root = 0
@@ -115,7 +114,7 @@ class MPJPE(_PoseMetric):
     augmentation `only` should name both sides.
 
     Args:
-        joint_names: the targets' joints, such as `pose.H36M` or `pose.joint_set(examples)`.
+        joint_names: the targets' joints: a loader, its dataset or its examples, a `JointSet`, or names.
         root, only: as in `mpjpe`. Without `joint_names`, give the root's index.
     """
 

@@ -86,7 +86,11 @@ def typical_radius(poses: np.ndarray, weights: np.ndarray) -> float:
 
 def warn_of_two_units(sample: Poses, stacklevel: int) -> None:
     ratio = typical_radius(sample.predicted, sample.weights) / typical_radius(sample.true, sample.weights)
-    if 300 < ratio < 3000 or 300 < 1 / ratio < 3000:
+    if not (300 < ratio < 3000 or 300 < 1 / ratio < 3000):
+        return
+    # An untrained model's poses are tiny too, but have no body's shape.
+    misses = [distances.after_aligning(np, each, *sample[1:]) for each in (sample.predicted, 0 * sample.predicted)]
+    if (misses[0] * sample.weights).sum() < 0.6 * (misses[1] * sample.weights).sum():
         small, large = ("true", "predicted") if ratio > 1 else ("predicted", "true")
         message = f"The {small} poses seem to be in metres, and the {large} ones in millimetres. Give both one unit."
         warnings.warn(message, DataWarning, stacklevel=stacklevel + 1)
