@@ -69,6 +69,7 @@ bench: $(SQUAD) $(VENV)/.installed $(VENV)/.frameworks $(PEERS)/.installed .venv
 	$(BIN)/python benchmarks/motion_scaling.py
 	$(BIN)/python benchmarks/pose_loading.py --peers=$(PEERS)/bin/python
 	$(BIN)/python benchmarks/pose_scaling.py
+	$(BIN)/python benchmarks/pose_lifting.py
 
 $(PEERS)/.installed: benchmarks/peers.txt
 	$(PYTHON) -m venv $(PEERS)
