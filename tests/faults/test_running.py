@@ -78,6 +78,9 @@ def keep_until_finalisation(*things):
 def exit_while_busy(sources):
     streams = [pipelines.load(kind, sources, sources / "cache", epochs=math.inf) for kind in pipelines.ALL]
     streams.append(pipelines.load("events", sources, sources / "cache").repeat())
+    # Kernels compile many times more slowly once busy threads compete for the GIL.
+    for stream in streams:
+        next(iter(stream))
     iterators = [iter(stream.prefetch(10**6)) for stream in streams]
     keep_until_finalisation(iterators, [next(iterator) for iterator in iterators])
 
