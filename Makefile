@@ -81,7 +81,7 @@ $(PEERS)/.installed: benchmarks/peers.txt
 	$(INSTALL) --no-deps --target $@ 'git+file://$(CURDIR)@$(RELEASE)'
 
 $(VENV)/.frameworks: | $(BIN)/python
-	$(BIN)/python -m pip install --quiet torch==2.13.0
+	$(BIN)/python -m pip install --quiet --no-compile torch==2.13.0
 	$(INSTALL) 'jax>=0.10,<0.11'
 	touch $@
 

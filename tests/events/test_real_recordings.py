@@ -83,9 +83,8 @@ def test_gesture_class_names_are_ibms(real_data, tmp_path):
 
 @pytest.mark.filterwarnings("ignore::tfpipe.errors.DataWarning")
 def test_train_learns_real_n_mnist(real_data, tmp_path, capsys):
-    assert (
-        cli.main(["train", "--dataset=n_mnist", f"--manual_dir={real_data / 'n_mnist'}", f"--data_dir={tmp_path}"]) == 0
-    )
+    folders = f"--manual_dir={real_data / 'n_mnist'}", f"--data_dir={tmp_path}"
+    assert cli.main(["train", "--dataset=n_mnist", *folders, "--epochs=4"]) == 0
     label, accuracy = capsys.readouterr().out.splitlines()[-1].split(": ")
     assert label == "test accuracy" and float(accuracy) >= 0.85
 
