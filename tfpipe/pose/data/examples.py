@@ -11,12 +11,11 @@ import numpy as np
 
 from tfpipe import _files
 from tfpipe.errors import DataError, DataWarning
-from tfpipe.formats.pose.annotations import placeholders
 from tfpipe.kernels.ragged import Ragged
 from tfpipe.pose.camera import Camera
-from tfpipe.pose.data import checks, presence
+from tfpipe.pose.data import arguments, checks, presence
 from tfpipe.pose.data.masks import pack
-from tfpipe.pose.data.selections import Column, Selection, intact, select
+from tfpipe.pose.data.selections import Column, intact, select
 from tfpipe.pose.data.source import PoseSource, Records, boxes_around, repeated
 from tfpipe.pose.joints import as_joint_set
 
@@ -116,19 +115,21 @@ class Examples(PoseSource):
             coords3d, coords2d = (None, unknown[..., :2]) if cameras is None else (unknown, None)
         if (coords3d is None) != (cameras is None) or (coords3d is None and coords2d is None):
             raise ValueError("Examples needs coords3d together with cameras, or else coords2d, or else boxes alone.")
-        self.coords3d = _points("coords3d", coords3d, len(self.joints), 3, None)
-        self.coords2d = _points("coords2d", coords2d, len(self.joints), 2, None if coords3d is None else len(coords3d))
+        self.coords3d = arguments.points("coords3d", coords3d, len(self.joints), 3, None)
+        self.coords2d = arguments.points(
+            "coords2d", coords2d, len(self.joints), 2, None if coords3d is None else len(coords3d)
+        )
         count = len(coords2d if coords3d is None else coords3d)
-        self.cameras, self.camera_ids = _cameras(cameras, camera_ids, count)
-        self.image_paths = _texts("image_paths", image_paths, count)
-        self.activity_names = _texts("activity_names", activity_names, count)
-        self.scene_names = _texts("scene_names", scene_names, count)
-        self.frames = _numbers("frames", frames, count, np.int64)
-        self.tracks = _tracks(tracks, count)
-        self.image_sizes = _image_sizes(image_sizes, count)
-        self.image_ids = _numbers("image_ids", image_ids, count, np.int64)
-        self.box_scores = _numbers("box_scores", box_scores, count, np.float64)
-        self.category_ids = _numbers("category_ids", category_ids, count, np.int64)
+        self.cameras, self.camera_ids = arguments.camera_table(cameras, camera_ids, count)
+        self.image_paths = arguments.texts("image_paths", image_paths, count)
+        self.activity_names = arguments.texts("activity_names", activity_names, count)
+        self.scene_names = arguments.texts("scene_names", scene_names, count)
+        self.frames = arguments.numbers("frames", frames, count, np.int64)
+        self.tracks = arguments.tracks(tracks, count)
+        self.image_sizes = arguments.image_sizes(image_sizes, count)
+        self.image_ids = arguments.numbers("image_ids", image_ids, count, np.int64)
+        self.box_scores = arguments.numbers("box_scores", box_scores, count, np.float64)
+        self.category_ids = arguments.numbers("category_ids", category_ids, count, np.int64)
         self.image_dir = os.fsencode(_files.expand_user(image_dir, "image_dir"))
         self._masks = pack(masks, count, os.fsdecode(self.image_dir))
         self.boxes = np.full((count, 4), np.nan) if boxes is None else np.array(boxes, np.float64)
@@ -141,7 +142,7 @@ class Examples(PoseSource):
             errors, may_be_detected = _reprojection_errors, _reprojection_errors is None
             if errors is None:
                 errors = checks.reprojection_errors(self.coords3d, self.coords2d, self.camera_ids, self.cameras)
-                self.detections, self.detection_joints = _found(self.coords2d), self.joints
+                self.detections, self.detection_joints = arguments.without_placeholders(self.coords2d), self.joints
                 self.detections_differ = checks.differ_from_projections(errors)
             checks.check_reprojection(errors, self.boxes, self.camera_ids if may_be_detected else None, self.describe)
         if self.is_3d:
@@ -200,7 +201,9 @@ class Examples(PoseSource):
             raise ValueError("Detections are the input for 3D labels, and these examples have no cameras.")
         other = copy.copy(self)
         other.detection_joints = self.joints if joint_names is None else as_joint_set(joint_names)
-        other.detections = _found(_points("detections", points, len(other.detection_joints), 2, len(self)))
+        other.detections = arguments.without_placeholders(
+            arguments.points("detections", points, len(other.detection_joints), 2, len(self))
+        )
         other.detections_differ = True
         if len(ids := np.arange(0, len(self), len(self) // 2000 + 1)):
             labels = self.joints.indices(other.detection_joints, missing=-1)
@@ -345,98 +348,3 @@ def _rows(which: np.ndarray, count: int) -> np.ndarray:
     # Raises as NumPy does for any array.
     np.broadcast_to(0, count)[which]
     return np.flatnonzero(which) if which.dtype == np.bool_ else which.astype(np.int64) % count
-
-
-def _points(name: str, values: Any, joints: int, axes: int, count: int | None) -> Any:
-    if values is None:
-        return None
-    array: Any = values if isinstance(values, Selection) else np.asarray(values)
-    array = array if array.dtype.kind == "f" else array.astype(np.float64)
-    if len(array.shape) == 3 and axes == 2 and array.shape[2] == 3:
-        array = np.where(array[..., 2:] > 0, array[..., :2], np.nan)
-    if array.shape[1:] != (joints, axes) or count not in (None, len(array)):
-        raise ValueError(
-            f"{name} must be [{count or 'N'}, {joints}, {axes}] for these joint_names, not {list(array.shape)}."
-        )
-    return array
-
-
-def _found(detections: Any) -> Any:
-    """Returns them with NaN for placeholders. A selection is from a file, whose reader has seen to that."""
-    if isinstance(detections, Selection) or not (missed := placeholders(detections)).any():
-        return detections
-    checks.warn_of_placeholders(int(missed.any(axis=1).sum()), stacklevel=3)
-    return np.where(missed[..., None], np.nan, detections)
-
-
-def _cameras(cameras: Any, ids: Any, count: int) -> tuple[Any, Any]:
-    if cameras is None:
-        return None, None
-    if not isinstance(cameras, Camera):
-        is_list = isinstance(cameras, Sequence | np.ndarray) and len(cameras) > 0
-        if not is_list or not all(isinstance(each, Camera) for each in cameras):
-            raise TypeError(f"cameras={cameras!r:.80} is not allowed: use a pose.Camera or a list of them.")
-        # A list with one entry an example repeats a few cameras many times.
-        distinct = {id(each): each for each in cameras}
-        places = {key: place for place, key in enumerate(distinct)}
-        table, entries = Camera.stack(list(distinct.values())), np.array([places[id(each)] for each in cameras])
-    else:
-        table = cameras.as_array()
-        entries = np.arange(len(table.position))
-    if ids is None and len(entries) not in (1, count):
-        raise ValueError(
-            f"There are {len(entries):,} cameras for {count:,} examples: give one, one each, or camera_ids."
-        )
-    ids = np.arange(count) % len(entries) if ids is None else np.asarray(ids)
-    if (
-        ids.shape != (count,)
-        or ids.dtype.kind not in "iu"
-        or (count and not 0 <= ids.min() <= ids.max() < len(entries))
-    ):
-        raise ValueError(f"camera_ids must be {count:,} integers from 0 to {len(entries) - 1}.")
-    return table, entries[ids]
-
-
-def _numbers(name: str, values: Any, count: int, dtype: type[np.number]) -> Any:
-    if values is None:
-        return None
-    array, is_whole = np.asarray(values), np.issubdtype(dtype, np.integer)
-    valid = array.shape == (count,) and array.dtype.kind in "iuf"
-    if valid and array.dtype.kind == "f":
-        valid = (np.abs(array) < 2.0**63).all() and not (is_whole and (array % 1).any())
-    if not valid:
-        raise ValueError(f"{name} must be {count:,} {'whole ' * is_whole}numbers, one for each example.")
-    return array.astype(dtype, copy=False)
-
-
-def _tracks(values: Any, count: int) -> Any:
-    """Returns int64 `[N]`, none below 0."""
-    if values is None:
-        return None
-    array = np.asarray(values)
-    # Data frames hold text as objects.
-    array = np.array(array.tolist()) if array.dtype.kind == "O" else array
-    if array.shape != (count,) or array.dtype.kind == "O" or (array.dtype.kind == "f" and np.isnan(array).any()):
-        raise ValueError(f"tracks must be {count:,} numbers or names, one for each example.")
-    is_numbered = array.dtype == np.int64 and array.min(initial=0) >= 0
-    return array if is_numbered else np.unique(array, return_inverse=True)[1]
-
-
-def _image_sizes(values: Any, count: int) -> Any:
-    if values is None:
-        return None
-    array = np.asarray(values)
-    valid = array.shape in ((2,), (count, 2)) and array.dtype.kind in "iuf"
-    if not (valid and array.min(initial=0) >= 0 and array.max(initial=0) < 2**31):
-        raise ValueError(f"image_sizes must be (height, width) in pixels, one for all or [{count}, 2].")
-    return np.broadcast_to(array.astype(np.int32, copy=False), (count, 2))
-
-
-def _texts(name: str, values: Any, count: int) -> Any:
-    if values is None:
-        return None
-    if isinstance(values, str | bytes | os.PathLike) or len(values) != count:
-        raise ValueError(f"{name} must be a list of {count:,}, one for each example.")
-    if isinstance(values, np.ndarray) and values.dtype.kind == "S":
-        return values
-    return np.array([os.fsencode(v if isinstance(v, bytes) else str(v)) for v in values], np.bytes_)
