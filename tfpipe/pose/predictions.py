@@ -14,6 +14,7 @@ from tfpipe.kernels.pose import cameras
 from tfpipe.pose.data import checks
 from tfpipe.pose.gathering import gather_labels
 from tfpipe.pose.joints import as_joint_set
+from tfpipe.pose.reversible import joint_order
 
 # For each stream, the fields with the joints' order and with the matrix whose determinant tells a flip.
 _ORDER = {"3d": "joint_order", "2d": "joint_order_2d"}
@@ -146,8 +147,7 @@ class _Crop:
         self._order = self._field(_ORDER[stream]).astype(np.int64)
         if joints is not None:
             joints, flipped = as_joint_set(joints), np.linalg.det(self._field(_TURN[stream])) < 0
-            unchanged = np.arange(len(joints))
-            self._order = np.where(flipped[:, None], joints.mirror if flipped.any() else unchanged, unchanged)
+            self._order = joint_order(flipped, joints.mirror if flipped.any() else np.arange(len(joints)))
 
     def unflip(self, values: np.ndarray) -> np.ndarray:
         """Swaps left and right in the flipped rows of `[..., J, C]`."""

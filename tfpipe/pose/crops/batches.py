@@ -15,6 +15,7 @@ from tfpipe.kernels.buffers import check_size
 from tfpipe.pose.augment import Augment
 from tfpipe.pose.crops.geometry import Cropper
 from tfpipe.pose.crops.render import CropFormat, CropRenderer
+from tfpipe.pose.reversible import CAMERA_FIELDS
 from tfpipe.pose.streams import CombinedExamples, mirror_of
 
 _CHECKED_IMAGES = 15
@@ -88,8 +89,7 @@ def _fields_to_undo(examples: CombinedExamples) -> dict[str, Field]:
     order = Field((len(examples.joints),), np.int32)
     if examples.flat:
         return {"joint_order_2d": order, "crop_to_image_2d": Field((3, 3))}
-    shapes = {"orig_intrinsics": (3, 3), "orig_distortion": (5,), "cam_loc_residual": (3,)}
-    return {"joint_order": order} | {name: Field(shape) for name, shape in shapes.items()}
+    return {"joint_order": order} | CAMERA_FIELDS
 
 
 def _description(

@@ -10,6 +10,7 @@ from tfpipe.kernels.pose import cameras, warping
 from tfpipe.pose.augment import Augment
 from tfpipe.pose.camera import Camera
 from tfpipe.pose.data.source import Records
+from tfpipe.pose.reversible import camera_values, joint_order
 
 # The fields, and what computes `warping.views`, which only images need.
 Crops = tuple[Batch, Callable[[], np.ndarray]]
@@ -80,10 +81,8 @@ class Cropper:
             others["coords2d_detected_mask"] = found = found & np.isfinite(detected[..., 0])
             numbers["coords2d_detected"] = np.where(found[..., None], detected, 0)
         if self.reversible:
-            others["joint_order"] = self._order(flipped)
-            numbers |= {"orig_intrinsics": camera.intrinsics, "orig_distortion": camera.distortion}
-            # Some datasets lie kilometres from their origin, where float32 has steps of half a millimetre.
-            numbers["cam_loc_residual"] = camera.position - camera.position.astype(np.float32)
+            others["joint_order"] = joint_order(flipped, self.mirror)
+            numbers |= camera_values(camera)
         fields = {name: array.astype(np.float32, order="C") for name, array in numbers.items()} | others
         return fields, lambda: warping.views(to_source @ inverse, camera.distortion, camera.intrinsics)
 
@@ -105,7 +104,10 @@ class Cropper:
 
         fields = {"coords2d_true2d": pixels.astype(np.float32), "joint_validity_mask2d": valid}
         if self.reversible:
-            fields |= {"joint_order_2d": self._order(flipped), "crop_to_image_2d": to_image().astype(np.float32)}
+            fields |= {
+                "joint_order_2d": joint_order(flipped, self.mirror),
+                "crop_to_image_2d": to_image().astype(np.float32),
+            }
         return {"image_path_2d": rows.paths} | fields, lambda: warping.views(to_image())
 
     def _framing(self, rows: Records, seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray | int]:
@@ -119,9 +121,6 @@ class Cropper:
         # In units of the crop's own sides it is a square, so shifts and parts of the box take its shape.
         centres, across = self.augment.framing(rows.boxes / np.tile(sides, 2), seeds)
         return centres * sides, across * sides, np.where(across[:, 0] > 0, *sides.T)
-
-    def _order(self, flipped: np.ndarray) -> np.ndarray:
-        return np.where(flipped[:, None], self.mirror, np.arange(len(self.mirror))).astype(np.int32)
 
 
 def _known(coords: np.ndarray, flipped: np.ndarray, mirror: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -20,7 +20,6 @@ from tfpipe.pose.crops import regions
 from tfpipe.pose.data.source import Records
 
 MAX_SIDE, MAX_OCCLUDER_BYTES = 4096, 2 << 30
-_SAMPLED_HEADERS = 16
 _PLANAR = {"channels_last": False, "NHWC": False, "channels_first": True, "NCHW": True}
 
 
@@ -87,10 +86,10 @@ class CropRenderer:
         self._photos = _image_files(augment.backgrounds, "backgrounds") if augment.background else []
 
     def check_orientations(self, rows: Records) -> None:
-        """Reads a few headers, so that a warning about EXIF usually comes before training starts."""
-        for row in range(0, len(rows.paths), len(rows.paths) // _SAMPLED_HEADERS + 1):
-            if found := images.header(rows.paths[row]):
-                self._policy.decide(rows.paths[row], found.orientation, found.stored, rows.image_sizes[row])
+        """Reads these images' headers, so that a warning about EXIF usually comes before training starts."""
+        for path, annotated in zip(rows.paths, rows.image_sizes, strict=True):
+            if found := images.header(path):
+                self._policy.decide(path, found.orientation, found.stored, annotated)
 
     def __call__(self, rows: Records, views: np.ndarray, seeds: np.ndarray) -> np.ndarray:
         format, augment, count = self._format, self._augment, len(seeds)

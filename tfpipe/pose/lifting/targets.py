@@ -9,6 +9,7 @@ from tfpipe.core.fields import INDEX, Batch, Field
 from tfpipe.errors import some
 from tfpipe.pose.camera import Camera
 from tfpipe.pose.joints import JointSet
+from tfpipe.pose.reversible import CAMERA_FIELDS, camera_values, joint_order
 from tfpipe.pose.suffixes import in_each_skeleton
 
 MILLIMETRES_PER_UNIT = 1000.0
@@ -40,14 +41,12 @@ def fields(
         shapes |= {"index": INDEX, "joint_order": Field((joints,), np.int32), "rot_to_orig_cam": Field((3, 3))}
         shapes |= {"root_position": Field((3,))} if has_labels else {}
     if reversible and has_cameras:
-        shapes |= dict.fromkeys(("rot_to_world", "orig_intrinsics"), Field((3, 3))) | {"orig_distortion": Field((5,))}
-        shapes |= dict.fromkeys(("cam_loc", "cam_loc_residual"), Field((3,)))
+        shapes |= {"rot_to_world": Field((3, 3)), "cam_loc": Field((3,))} | CAMERA_FIELDS
     return {name: Field((*steps, *field.shape), field.dtype) for name, field in shapes.items()}
 
 
 def flip_fields(flipped: np.ndarray, mirror: np.ndarray) -> Batch:
-    order = np.where(flipped[:, None], mirror, np.arange(len(mirror)))
-    return {"joint_order": order, "rot_to_orig_cam": _signs(flipped)[:, None] * np.eye(3)}
+    return {"joint_order": joint_order(flipped, mirror), "rot_to_orig_cam": _signs(flipped)[:, None] * np.eye(3)}
 
 
 def camera_fields(cameras: Camera, roots: np.ndarray, flipped: np.ndarray) -> Batch:
@@ -57,9 +56,7 @@ def camera_fields(cameras: Camera, roots: np.ndarray, flipped: np.ndarray) -> Ba
         "root_position": np.where(np.isfinite(seen), seen, 0),
         "rot_to_world": cameras.rotation.swapaxes(1, 2) * _signs(flipped)[:, None],
         "cam_loc": cameras.position,
-        "cam_loc_residual": cameras.position - cameras.position.astype(np.float32),
-        "orig_intrinsics": cameras.intrinsics,
-        "orig_distortion": cameras.distortion,
+        **camera_values(cameras),
     }
 
 

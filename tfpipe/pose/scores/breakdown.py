@@ -14,6 +14,7 @@ from tfpipe.core.fields import to_numpy
 from tfpipe.errors import DataWarning
 from tfpipe.pose import predictions
 from tfpipe.pose.gathering import gather_labels
+from tfpipe.pose.reversible import joint_order
 from tfpipe.pose.scores import choice, distances, poses
 
 _HEADINGS = {"mpjpe": "MPJPE", "n_mpjpe": "N-MPJPE", "pa_mpjpe": "PA-MPJPE", "pck": "PCK", "auc": "AUC"}
@@ -140,7 +141,6 @@ class Scores:
 
     def _order(self, batch: Mapping[str, Any], count: int) -> np.ndarray:
         """Returns `[N, J]`, which undoes the flips. The batch's own is stale after a map that chooses joints."""
-        unchanged = np.arange(len(self._joints))
         mirror = np.array([joint if other is None else other for joint, other in enumerate(self._joints.partners())])
         chosen = [np.flatnonzero(self._scored), *([] if self._roots is None else self._roots)]
         if turns := [batch[name] for name in ("rot_to_orig_cam", "rot_to_world") if name in batch]:
@@ -154,7 +154,7 @@ class Scores:
                 "root or only names one side of the body, and the batch does not say which rows are flipped. Load "
                 "with reversible=True."
             )
-        return np.where(flipped.reshape(count, 1), mirror, unchanged)
+        return joint_order(flipped.reshape(count), mirror)
 
     def _score(self, names: Sequence[str], given: poses.Poses) -> tuple[np.ndarray, np.ndarray, poses.Problems]:
         return poses.score(names, given, self._roots, self._scored, self._limit)
